@@ -1,0 +1,209 @@
+"""Time a dot as a model meets it: weights that come from memory, one dot after another.
+
+copies = cold_copies(weights)
+with jax_dotopt.enabled(True):
+    fused = jit_workload(dot, x, copies)
+with jax_dotopt.enabled(False):
+    stock = jit_workload(dot, x, copies)
+timings = interleave({"fused": fused, "stock": stock})
+"""
+
+import itertools
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+COLD_BYTES = 300_000_000  # six times an H100's L2
+MAX_COPIES = 256  # keeps tiny weights from making a program that takes minutes to compile
+ROUNDS = 7
+ROUND_SECONDS = 0.02
+
+# A program should run long enough that the gap between two calls is lost in it. An H100's rates
+# only size it; they enter no result.
+_PROGRAM_SECONDS = 1.5e-3
+_BYTES_PER_SECOND = 3e12
+_FLOPS_PER_SECOND = 8e14
+_MAX_DOTS = 64
+# JAX blocks the host once 32 programs are in flight, which would read as dispatch time.
+_MAX_CALLS = 24
+# Commands in a command buffer may otherwise overlap when they share no buffer.
+_SERIAL = {"xla_gpu_command_buffer_scheduling_mode": "SERIALIZE"}
+
+Weights = Any  # a pytree of arrays, or of ShapeDtypeStructs where nothing runs
+Dot = Callable[[jax.Array, Weights], jax.Array]
+Name = TypeVar("Name", bound=Hashable)
+Item = TypeVar("Item")
+
+
+class Workload(Protocol):
+    """Dots that run one after another on the device, without the host's help."""
+
+    dots: int
+
+    def enqueue(self) -> None:
+        """Queue the dots and return at once."""
+
+    def fence(self) -> Callable[[], object]:
+        """Return a function that waits for what has been queued so far, and for no more."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Microseconds for one dot."""
+
+    samples: tuple[float, ...]  # one for each round
+    dispatch: float  # the host's share, which runs beside the device's
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float:
+        """The interquartile range, as a fraction of the median."""
+        low, _, high = statistics.quantiles(self.samples, method="inclusive")
+        return (high - low) / self.median
+
+    @property
+    def host_bound(self) -> bool:
+        """Whether the host could barely keep up, so that the device may be faster than this."""
+        return self.dispatch > 0.85 * self.median
+
+    def __str__(self) -> str:
+        return f"{self.median:.1f} µs ±{self.spread / 2:.1%}" + " (host-bound)" * self.host_bound
+
+
+def stored_bytes(weights: Weights) -> int:
+    """Bytes on a GPU, where 4-bit values are packed."""
+    leaves = jax.tree.leaves(weights)
+    return sum(leaf.size * jax.dtypes.itemsize_bits(leaf.dtype) for leaf in leaves) // 8
+
+
+def copy_count(weight_bytes: int) -> int:
+    """How many copies must take turns for each to have left L2 before it is read again."""
+    return min(math.ceil(COLD_BYTES / weight_bytes), MAX_COPIES)
+
+
+def dot_count(weight_bytes: int, flops: int) -> int:
+    """How many dots make one program: whole passes over the copies."""
+    seconds = max(weight_bytes / _BYTES_PER_SECOND, flops / _FLOPS_PER_SECOND)
+    copies = copy_count(weight_bytes)
+    return copies * math.ceil(min(_PROGRAM_SECONDS / seconds, _MAX_DOTS) / copies)
+
+
+def in_turn(copies: Sequence[Item], dots: int) -> list[Item]:
+    """The copy that each dot reads."""
+    return list(itertools.islice(itertools.cycle(copies), dots))
+
+
+def cold_copies(weights: Weights) -> list[Weights]:
+    """The same values at distinct addresses; the first entry is `weights` itself."""
+    others = copy_count(stored_bytes(weights)) - 1
+    return [weights, *(jax.tree.map(jnp.copy, weights) for _ in range(others))]
+
+
+def lower_chain(dot: Dot, x: Any, weights: Weights, dots: int) -> jax.stages.Lowered:
+    """Lower a program of `dots` dots that XLA can neither merge, share, shrink nor reorder."""
+    traced_once = jax.jit(dot)
+
+    def chain(corners: jax.Array, x: jax.Array, layers: list[Weights]) -> jax.Array:
+        results = []
+        for layer in layers:
+            # The barrier costs nothing, and makes the next x a new value that waits for this y.
+            x, y = jax.lax.optimization_barrier((x, traced_once(x, layer)))
+            results.append(y[:1, :1])
+        # Each result that leaves a program costs the host microseconds, so return only one.
+        return jnp.concatenate(results).astype(corners.dtype)
+
+    # Donation keeps every address fixed; a new one would have XLA patch its command buffer.
+    program = jax.jit(chain, donate_argnums=0, keep_unused=True)
+    return program.lower(jax.ShapeDtypeStruct((dots, 1), jnp.float32), x, [weights] * dots)
+
+
+def compile_chain(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    return lowered.compile(dict(_SERIAL))
+
+
+_overwrite = jax.jit(lambda old, new: new + 0, donate_argnums=0, keep_unused=True)
+
+
+class JitWorkload:
+    """A compiled chain and its arguments."""
+
+    def __init__(self, chain: jax.stages.Compiled, x: jax.Array, copies: Sequence[Weights]) -> None:
+        self.dots: int = chain.out_info.shape[0]
+        self._chain = chain
+        self._arguments = (x, in_turn(copies, self.dots))
+        self._corners = jnp.zeros((self.dots, 1), jnp.float32)
+        self._marker = jnp.zeros((self.dots, 1), jnp.float32)
+
+    def enqueue(self) -> None:
+        self._corners = self._chain(self._corners, *self._arguments)
+
+    def fence(self) -> Callable[[], object]:
+        # The next call takes the result away, so wait on a copy of it.
+        self._marker = _overwrite(self._marker, self._corners)
+        return self._marker.block_until_ready
+
+
+def jit_workload(dot: Dot, x: jax.Array, copies: Sequence[Weights]) -> JitWorkload:
+    """Compile `dot(x, weights)` for timing, under the caller's flag and overrides."""
+    flops = 2 * x.shape[-1] * jax.eval_shape(dot, x, copies[0]).size
+    dots = dot_count(stored_bytes(copies[0]), flops)
+    return JitWorkload(compile_chain(lower_chain(dot, x, copies[0], dots)), x, copies)
+
+
+def interleave(
+    workloads: Mapping[Name, Workload], rounds: int = ROUNDS, round_seconds: float = ROUND_SECONDS
+) -> dict[Name, Timing]:
+    """Time every workload once a round, so that all of them see the same clocks."""
+    if rounds < 2:
+        raise ValueError(f"rounds={rounds} gives no spread; ask for 2 or more.")
+    calls = {name: _calls_for(workload, round_seconds) for name, workload in workloads.items()}
+    samples: dict[Name, list[tuple[float, float]]] = {name: [] for name in workloads}
+    # A heavy workload throttles the next one, and a mere rotation would keep the same neighbours.
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for name in shuffler.sample(list(workloads), len(workloads)):
+            samples[name].append(_time_round(workloads[name], calls[name]))
+    return {
+        name: Timing(tuple(wall for wall, _ in pairs), statistics.median(host for _, host in pairs))
+        for name, pairs in samples.items()
+    }
+
+
+def warm_up(workload: Workload) -> None:
+    """Load the kernels and record the command buffer, which XLA does on the second call."""
+    for _ in range(2):
+        workload.enqueue()
+        workload.fence()()
+
+
+def _calls_for(workload: Workload, seconds: float) -> int:
+    warm_up(workload)
+    microseconds, _ = _time_round(workload, calls=2)
+    return min(max(round(seconds * 1e6 / (microseconds * workload.dots)), 2), _MAX_CALLS)
+
+
+def _time_round(workload: Workload, calls: int) -> tuple[float, float]:
+    """Wall and host microseconds for one dot, while the device's queue is never empty."""
+    workload.enqueue()
+    wait_for_lead_in = workload.fence()
+    workload.enqueue()
+    # Both ends of the interval are a wake-up from a fence, so that its latency cancels.
+    wait_for_lead_in()
+    start = time.perf_counter()
+    for _ in range(calls - 1):
+        workload.enqueue()
+    dispatched = time.perf_counter()
+    workload.fence()()
+    end = time.perf_counter()
+    scale = 1e6 / workload.dots
+    return (end - start) / calls * scale, (dispatched - start) / (calls - 1) * scale
