@@ -1,8 +1,10 @@
 """CUDA source to a cubin, through NVRTC."""
 
+import ctypes
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from jax_dotopt.codegen.source import KernelSource
@@ -15,6 +17,7 @@ def version() -> tuple[int, int]:
         from cuda.bindings import nvrtc
 
         major, minor = _call(nvrtc.nvrtcVersion)
+        _load_builtins(major, minor)
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise CompilerUnavailableError(
@@ -61,6 +64,19 @@ def compile_cubin(
     if not image:
         raise CompileError(f"{source.architecture} gives no cubin; name a real GPU, like sm_90a.")
     return CodeObject(source.name, image, log, _parameter_bytes(ptx, source.name))
+
+
+def _load_builtins(major: int, minor: int) -> None:
+    """Load the library that NVRTC opens by bare name, and that a wheel keeps off the search path.
+
+    cuda.bindings does so only if it is first to load NVRTC, but JAX's CUDA plugin usually is.
+    """
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    if library := load_nvidia_dynamic_lib("nvrtc").abs_path:
+        builtins = Path(library).with_name(f"libnvrtc-builtins.so.{major}.{minor}")
+        if builtins.exists():
+            ctypes.CDLL(str(builtins))
 
 
 def _parameter_bytes(ptx: str, name: str) -> tuple[int, ...]:
