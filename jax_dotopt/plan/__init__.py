@@ -1,0 +1,1 @@
+"""From a Region and a Target to launches, or to a refusal with a reason. Pure functions."""

@@ -1,0 +1,1 @@
+"""Rewrites a program's dots as it is lowered, and explains what it would do."""

@@ -1,0 +1,127 @@
+// The main loop: convert a chunk of the left operand while the tensor cores multiply the last one.
+#pragma once
+
+#include "hopper/accumulator.cuh"
+#include "hopper/right_operand.cuh"
+
+namespace dotopt {
+
+template <class Config>
+class Consumer {
+  using Left = typename Config::Left;
+  using Right = typename Config::Right;
+  static constexpr u32 kSliceDepth = Seat<Config>::kSliceDepth;
+  static constexpr u32 kBlockDepth = Config::kBlockDepth;  // 0 unless blocks have an expression
+  static constexpr u32 kMmaDepth = 16;
+  static_assert(kSliceDepth % (2 * kChunkDepth) == 0, "the two fragments take turns");
+
+ public:
+  DOTOPT_INLINE Consumer(u32 shared, Seat<Config> seat)
+      : seat_(seat),
+        ring_{shared},
+        left_(seat.first_row(), seat.first_depth(), seat.lane),
+        right_(shared, seat) {}
+
+  template <class Buffers>
+  DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, u32 row,
+                              u32 column) {
+    const u32 rank = Schedule<Config>::rank();
+    const u32 begin = Schedule<Config>::first_depth(rank);
+    const u32 end = Schedule<Config>::first_depth(rank + 1);
+    total = {};
+    pin(total.halves);
+    Accumulator<Config> block = {};
+    Fragment fragments[2];
+    Barrier last_stage{};
+
+#pragma unroll 1
+    for (u32 stage_start = begin; stage_start < end; stage_start += Left::kTileDepth) {
+      const u32 slice_start = stage_start + seat_.first_depth();
+      ring_.full().wait(ring_.lap);
+      const auto right = right_.prepare(ring_.stage(), slice_start);
+      left_.begin(ring_.stage());
+#pragma unroll
+      for (u32 depth = 0; depth < kSliceDepth; depth += kChunkDepth) {
+        Fragment& fragment = fragments[depth / kChunkDepth % 2];
+        left_.convert(fragment, slice_start, depth);
+        if constexpr (kBlockDepth == 0) {
+          issue(total, fragment, right, depth, true);
+        } else {
+          issue(block, fragment, right, depth, depth % kBlockDepth != 0);
+        }
+        // Frees the other fragment and, after a stage's first chunk, the stage before.
+        wgmma_wait<1>();
+        if (!Config::kDrainsEachStage && depth == 0 && stage_start != begin) release(last_stage);
+        if constexpr (kBlockDepth != 0) {
+          if ((depth + kChunkDepth) % kBlockDepth == 0) {
+            add_block(total, block, buffers, row, column, slice_start + depth);
+          }
+        }
+      }
+      last_stage = ring_.empty();
+      ring_.advance();
+      if constexpr (Config::kDrainsEachStage) {
+        wgmma_wait<0>();
+        release(last_stage);
+      }
+    }
+    if constexpr (!Config::kDrainsEachStage) {
+      wgmma_wait<0>();
+      release(last_stage);
+    }
+    pin(total.halves);
+  }
+
+ private:
+  template <class RightDescriptor>
+  static DOTOPT_INLINE void issue(Accumulator<Config>& sums, Fragment& fragment,
+                                  RightDescriptor right, u32 depth, bool accumulate) {
+    pin(fragment);
+    wgmma_fence();
+#pragma unroll
+    for (u32 step = 0; step < kChunkDepth / kMmaDepth; ++step) {
+      const u32(&near)[kQuadRows] = fragment[2 * step];
+      const u32(&far)[kQuadRows] = fragment[2 * step + 1];
+#pragma unroll
+      for (u32 half = 0; half < 2; ++half) {
+        const u32 left[4] = {near[2 * half], near[2 * half + 1], far[2 * half], far[2 * half + 1]};
+        Config::wgmma(sums.halves[half], left, right.at(depth + step * kMmaDepth),
+                      accumulate || step > 0);
+      }
+    }
+    wgmma_commit();
+  }
+
+  template <class Buffers>
+  DOTOPT_INLINE void add_block(Accumulator<Config>& total, Accumulator<Config>& block,
+                               const Buffers& buffers, u32 row, u32 column, u32 depth) {
+    wgmma_wait<0>();
+    pin(block.halves);
+    const bool inside = Left::kDepth % Left::kTileDepth == 0 || depth < Left::kDepth;
+#pragma unroll
+    for (u32 index = 0; index < Accumulator<Config>::kLaneColumns; ++index) {
+      const u32 position = Accumulator<Config>::position(index, seat_.lane);
+      const u32 at_column = smaller(column + right_.column(position), Right::kExtent - 1);
+#pragma unroll
+      for (u32 slot = 0; slot < kQuadRows; ++slot) {
+        const u32 at_row =
+            row_inside<Left::kExtent>(row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
+        const float term =
+            Config::block_term(buffers, at_row, at_column, smaller(depth, Left::kDepth - 1),
+                               block.at(slot, index), left_.sides.words, slot);
+        if (inside) total.at(slot, index) += term;
+      }
+    }
+  }
+
+  DOTOPT_INLINE void release(Barrier stage) const {
+    if (seat_.lane.index == 0) stage.arrive();
+  }
+
+  const Seat<Config> seat_;
+  Ring<Config> ring_;
+  Prologue<Left, kSliceDepth> left_;
+  RightOperand<Config> right_;
+};
+
+}  // namespace dotopt

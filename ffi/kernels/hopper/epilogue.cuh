@@ -1,0 +1,145 @@
+// From sums to the result: add up the partial sums of a split, run the epilogue, store.
+#pragma once
+
+#include "hopper/accumulator.cuh"
+#include "hopper/right_operand.cuh"
+
+namespace dotopt {
+
+template <class Config>
+class Epilogue {
+  using Left = typename Config::Left;
+  using Right = typename Config::Right;
+  using Word = typename Config::OutputWord;
+  using Quad = Vector<float, kQuadRows>;
+  static constexpr u32 kLaneColumns = Accumulator<Config>::kLaneColumns;
+
+  // An item is a quad in one column. Each block of a cluster finishes an equal range of items.
+  static constexpr u32 kParts = Config::kSplit * Config::kDepthGroups;
+  static constexpr u32 kQuads = Left::kTileExtent / kQuadRows;
+  static constexpr u32 kColumns = smaller(Right::kTileExtent, Right::kExtent);
+  static constexpr u32 kItems = kColumns * kQuads;
+  static constexpr u32 kItemsPerBlock = ceil_div(kItems, Config::kSplit);
+
+ public:
+  static DOTOPT_INLINE void expect_partial_sums(Barrier received) {
+    received.init(1);
+    received.arrive_expecting(kParts * owned_items() * sizeof(Quad));
+  }
+
+  template <class Buffers>
+  static DOTOPT_INLINE void run(Accumulator<Config>& sums, const Buffers& buffers, u32 shared,
+                                Seat<Config> seat, u32 row, u32 column) {
+    if constexpr (kParts == 1) {
+#pragma unroll
+      for (u32 index = 0; index < kLaneColumns; ++index) {
+        store(buffers, row + seat.quad_row(), column + column_of(index, seat.lane),
+              sums.quad(index, seat.lane));
+      }
+    } else {
+      exchange(sums, shared, seat);
+      add_and_store(buffers, shared, seat, row, column);
+    }
+  }
+
+ private:
+  static DOTOPT_INLINE u32 column_of(u32 index, Lane lane) {
+    return RightOperand<Config>::column(Accumulator<Config>::position(index, lane));
+  }
+
+  static DOTOPT_INLINE u32 owned_items() {
+    return smaller(kItemsPerBlock, kItems - Schedule<Config>::rank() * kItemsPerBlock);
+  }
+
+  // Spreads the four columns that neighbouring lanes write over the banks. Its own inverse.
+  static DOTOPT_INLINE u32 scatter(u32 quad, u32 column) { return quad ^ (column & 6); }
+
+  static DOTOPT_INLINE u32 address(u32 shared, u32 part, u32 item) {
+    return shared + Config::kPartialSumsOffset + (part * kItemsPerBlock + item) * sizeof(Quad);
+  }
+
+  static DOTOPT_INLINE void sync_consumers() {
+    named_barrier_sync(kConsumersBarrier, Seat<Config>::kThreads);
+  }
+
+  // Pushing to the owner takes one trip across the cluster; pulling would take two and a barrier.
+  static DOTOPT_INLINE void exchange(Accumulator<Config>& sums, u32 shared, Seat<Config> seat) {
+    const Barrier received = Ring<Config>{shared}.partial_sums_received();
+    if constexpr (Config::kSplit > 1) {
+      if constexpr (Config::kPartialSumsReuseRing) cluster_arrive();
+      cluster_wait();
+    } else if constexpr (Config::kPartialSumsReuseRing) {
+      sync_consumers();
+    }
+    const u32 part = Schedule<Config>::rank() * Config::kDepthGroups + seat.depth_group();
+#pragma unroll
+    for (u32 index = 0; index < kLaneColumns; ++index) {
+      const u32 column = column_of(index, seat.lane);
+      if (kColumns < Right::kTileExtent && column >= kColumns) continue;
+      const Quad quad = sums.quad(index, seat.lane);
+      const u32 words[kQuadRows] = {as_bits(quad.at[0]), as_bits(quad.at[1]), as_bits(quad.at[2]),
+                                    as_bits(quad.at[3])};
+      const u32 item = column * kQuads + scatter(seat.quad_row() / kQuadRows, column);
+      if constexpr (Config::kSplit > 1) {
+        push_to_block(item / kItemsPerBlock, address(shared, part, item % kItemsPerBlock), words,
+                      received);
+      } else {
+        store_shared(address(shared, part, item), words);
+      }
+    }
+    if constexpr (Config::kSplit > 1) {
+      received.wait_for_cluster(0);
+    } else {
+      sync_consumers();
+    }
+  }
+
+  // The parts are added in a fixed order, so the result never varies.
+  template <class Buffers>
+  static DOTOPT_INLINE void add_and_store(const Buffers& buffers, u32 shared, Seat<Config> seat,
+                                          u32 row, u32 column) {
+#pragma unroll 4
+    for (u32 first = 0; first < kItemsPerBlock; first += Seat<Config>::kThreads) {
+      const u32 owned = first + seat.thread();
+      if (owned >= owned_items()) break;
+      Quad sum = {};
+#pragma unroll
+      for (u32 part = 0; part < kParts; ++part) {
+        u32 words[kQuadRows];
+        load_shared<4>(words, address(shared, part, owned));
+#pragma unroll
+        for (u32 i = 0; i < kQuadRows; ++i) sum.at[i] += as_float(words[i]);
+      }
+      const u32 item = Schedule<Config>::rank() * kItemsPerBlock + owned;
+      const u32 item_column = item / kQuads;
+      store(buffers, row + scatter(item % kQuads, item_column) * kQuadRows, column + item_column,
+            sum);
+    }
+  }
+
+  template <class Buffers>
+  static DOTOPT_INLINE void store(const Buffers& buffers, u32 row, u32 column, Quad sums) {
+    const bool column_inside = Right::kExtent % Right::kTileExtent == 0 || column < Right::kExtent;
+    const auto inside = [&](u32 within) {
+      return column_inside &&
+             (Left::kExtent % Left::kTileExtent == 0 || row + within < Left::kExtent);
+    };
+    // Computed whether or not it is stored, so that loads which every column shares happen once.
+    Vector<Word, kQuadRows> results;
+#pragma unroll
+    for (u32 i = 0; i < kQuadRows; ++i) {
+      results.at[i] = Config::epilogue(buffers, row_inside<Left::kExtent>(row, i),
+                                       smaller(column, Right::kExtent - 1), sums.at[i]);
+    }
+    if constexpr (Config::kStoresQuads) {
+      if (inside(0)) store_global(buffers.output + Config::output_index(row, column), results);
+    } else {
+#pragma unroll
+      for (u32 i = 0; i < kQuadRows; ++i) {
+        if (inside(i)) buffers.output[Config::output_index(row + i, column)] = results.at[i];
+      }
+    }
+  }
+};
+
+}  // namespace dotopt

@@ -1,0 +1,74 @@
+// JAX's arithmetic, for generated code. A scalar of any float type is held in a float and one of
+// any integer type in 32 bits; after each operation it is rounded or wrapped to its written type.
+#pragma once
+
+#include "ptx/arithmetic.cuh"
+
+namespace dotopt {
+
+template <class Half>
+DOTOPT_INLINE float round_to(float value) {
+  return Half::high(Half::pack(0.0f, value));
+}
+
+template <int kBits>
+DOTOPT_INLINE i32 wrap_signed(u32 bits) {
+  return i32(bits << (32 - kBits)) >> (32 - kBits);
+}
+
+template <int kBits>
+DOTOPT_INLINE u32 wrap_unsigned(u32 bits) {
+  return bits & (~0u >> (32 - kBits));
+}
+
+// Float to integer as XLA does it: towards zero, saturating, and NaN gives 0.
+template <class Integer>
+DOTOPT_INLINE Integer saturate(float value, Integer lowest, Integer highest) {
+  if (value != value) return 0;
+  return value <= float(lowest) ? lowest : value >= float(highest) ? highest : Integer(value);
+}
+
+// Unlike fmaxf and fminf, these pass a NaN on.
+template <class T>
+DOTOPT_INLINE T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+
+template <class T>
+DOTOPT_INLINE T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+
+// In XLA a shift by the whole width or more empties the value; in C++ it is undefined.
+DOTOPT_INLINE u32 shift_left(u32 bits, u32 count) { return count < 32 ? bits << count : 0; }
+DOTOPT_INLINE u32 shift_right(u32 bits, u32 count) { return count < 32 ? bits >> count : 0; }
+DOTOPT_INLINE i32 shift_right(i32 value, u32 count) { return value >> smaller(count, 31u); }
+
+// The code of element `index` of an array, in the low bits. Two nibbles share a byte, low first.
+template <int kBits, class Word>
+DOTOPT_INLINE u32 load_code(const Word* array, i64 index) {
+  if constexpr (kBits < 8) {
+    constexpr int kPerByte = 8 / kBits;
+    return array[u64(index) / kPerByte] >> (u64(index) % kPerByte * kBits);
+  } else {
+    return array[index];
+  }
+}
+
+// `codes` below holds one code in the low bits of each half, with anything above them.
+
+DOTOPT_INLINE u32 e4m3_codes_to_f16(u32 codes) {
+  return e4m3_to_f16_pair(u16(pick_bytes(codes, 0, 0x0020)));
+}
+
+// e5m2 is the top byte of f16.
+DOTOPT_INLINE u32 e5m2_codes_to_f16(u32 codes) { return pick_bytes(codes, 0, 0x2404); }
+
+// bf16 has room for seven bits of a code, so the sign bit travels alone: (128 + low seven bits)
+// less 128 or 256.
+DOTOPT_INLINE u32 int8_codes_to_bf16(u32 codes) {
+  constexpr u32 k128 = 0x43004300;
+  return Bf16::sub(mask_and_flip(codes, 0x007f007f, k128), mask_and_flip(codes, 0x00800080, k128));
+}
+
+}  // namespace dotopt

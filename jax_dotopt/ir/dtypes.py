@@ -1,0 +1,52 @@
+"""The element types that expressions can have."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str  # as NumPy spells it
+    kind: Literal["float", "signed", "unsigned", "bool"]
+    bits: int  # in memory
+    significand_bits: int = 0  # of a float, with the implicit one
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The widest range in which the type holds every integer."""
+        if self.kind == "float":
+            return -(2**self.significand_bits), 2**self.significand_bits
+        if self.kind == "signed":
+            return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
+        return 0, 1 if self.kind == "bool" else 2**self.bits - 1
+
+    def covers(self, low: int, high: int) -> bool:
+        return self.bounds[0] <= low and high <= self.bounds[1]
+
+    def holds(self, other: "DType") -> bool:
+        """Whether converting from `other` never changes a value."""
+        if other.is_float:
+            return self == other or (self.is_float and self.bits > other.bits)
+        return self.covers(*other.bounds)
+
+
+F32 = DType("float32", "float", 32, 24)
+BF16 = DType("bfloat16", "float", 16, 8)
+F16 = DType("float16", "float", 16, 11)
+E4M3 = DType("float8_e4m3fn", "float", 8, 4)
+E5M2 = DType("float8_e5m2", "float", 8, 3)
+BOOL = DType("bool", "bool", 8)
+
+_INTEGERS = [
+    *(DType(f"int{bits}", "signed", bits) for bits in (4, 8, 16, 32)),
+    *(DType(f"uint{bits}", "unsigned", bits) for bits in (4, 8, 16, 32)),
+]
+DTYPES = {dtype.name: dtype for dtype in (F32, BF16, F16, E4M3, E5M2, BOOL, *_INTEGERS)}

@@ -1,0 +1,91 @@
+"""Follows a dot's result forwards, through the equations that can run on its accumulator."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jax.extend.core import JaxprEqn, Var
+
+from jax_dotopt.ir.expr import Expr, operation_count
+from jax_dotopt.ir.index import Coordinates
+from jax_dotopt.match import rules
+from jax_dotopt.match.elements import MAX_CHAIN, MAX_OPERATIONS, Elements
+from jax_dotopt.match.graph import has_placement
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A place where a fused call can end: nothing else that it computed is needed afterwards."""
+
+    var: Var
+    expr: Expr
+    at: Coordinates
+    positions: tuple[int, ...]  # of the equations that it replaces, in order
+
+
+def cuts_after(elements: Elements, start: Cut) -> Iterator[Cut]:
+    """`start`, then each later cut, until an equation is met that cannot be absorbed."""
+    graph = elements.graph
+    yield start
+    values = {start.var: start}
+    waiting = list(graph.consumers[start.var])
+    last_use_of_earlier, newest = 0, start
+    while waiting and len(newest.positions) < MAX_CHAIN and newest.var not in graph.stored:
+        position = heapq.heappop(waiting)
+        if position == newest.positions[-1]:
+            continue
+        if position in graph.fused_positions:
+            return
+        eqn = graph.eqns[position]
+        absorbed = _absorb(elements, eqn, values)
+        if absorbed is None or operation_count(absorbed[0]) > MAX_OPERATIONS:
+            return
+        last_use_of_earlier = max(last_use_of_earlier, *graph.consumers[newest.var])
+        newest = Cut(eqn.outvars[0], *absorbed, (*newest.positions, position))
+        values[newest.var] = newest
+        for consumer in graph.consumers[newest.var]:
+            heapq.heappush(waiting, consumer)
+        if last_use_of_earlier <= position:
+            yield newest
+
+
+def best_cut(elements: Elements, start: Cut) -> Cut:
+    """The last cut, unless it only widens a value that XLA goes on to read."""
+    widest = rules.known_dtype(start.var).bits
+
+    def is_worthwhile(cut: Cut) -> bool:
+        bits = cut.expr.dtype.bits
+        return bits >= 8 and (bits <= widest or cut.var in elements.graph.stored)
+
+    return [cut for cut in cuts_after(elements, start) if is_worthwhile(cut)][-1]
+
+
+def _absorb(
+    elements: Elements, eqn: JaxprEqn, values: dict[Var, Cut]
+) -> tuple[Expr, Coordinates] | None:
+    known = [values.get(atom) if isinstance(atom, Var) else None for atom in eqn.invars]
+    first, *others = [value for value in known if value is not None]
+    if has_placement(eqn):
+        return None
+    if (moved := rules.destination(eqn, first.at)) is not None:
+        return first.expr, moved
+    if not rules.is_elementwise(eqn):
+        return None
+    shape = rules.shape_of(eqn.outvars[0])
+    if any(v.at != first.at or rules.shape_of(v.var) != shape for v in (first, *others)):
+        return None
+
+    def is_not_repeated_work(feeder: JaxprEqn) -> bool:
+        (result,) = feeder.outvars
+        is_small = rules.size_of(result) < rules.size_of(first.var)
+        return is_small or len(elements.graph.consumers[result]) == 1
+
+    operands = [
+        value.expr
+        if value is not None
+        else elements.read(
+            atom, rules.broadcast_source(first.at, rules.shape_of(atom)), is_not_repeated_work
+        )
+        for atom, value in zip(eqn.invars, known, strict=True)
+    ]
+    return rules.apply(eqn, operands), first.at

@@ -1,0 +1,108 @@
+"""One jaxpr body as a flat list of equations, with plain calls inlined and dead code removed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.sharding import Sharding
+
+Atom = Var | Literal
+
+# The parameter that holds the body. Lowering comes after differentiation, so custom derivative
+# rules have done their work by then.
+_CALL_BODIES = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+
+
+def open_jaxpr(jaxpr: Any) -> tuple[Jaxpr, Sequence[Any]]:
+    """A body and its constants, whether or not this JAX keeps the two in separate classes."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def has_placement(eqn: JaxprEqn) -> bool:
+    """Whether the user told XLA where or how to run this equation."""
+    return bool(getattr(eqn.ctx, "compute_type", None) or getattr(eqn.ctx, "xla_metadata", None))
+
+
+def live_equations(eqns: Sequence[JaxprEqn], outputs: Sequence[Atom]) -> list[JaxprEqn]:
+    needed = {atom for atom in outputs if isinstance(atom, Var)}
+    live = []
+    for eqn in reversed(eqns):
+        if eqn.effects or not needed.isdisjoint(eqn.outvars):
+            live.append(eqn)
+            needed.update(atom for atom in eqn.invars if isinstance(atom, Var))
+    return live[::-1]
+
+
+class Graph:
+    """A prologue and its dot are often in different calls, so matching looks at them inlined."""
+
+    def __init__(self, jaxpr: Jaxpr, *, can_hold_constants: bool) -> None:
+        self._can_hold_constants = can_hold_constants
+        self.constants: dict[Var, Any] = {}  # those of the inlined calls
+        self._constant_vars: dict[int, Var] = {}
+        self.eqns: list[JaxprEqn] = []
+        self.outputs = self._append(jaxpr, {}, None)
+        self.eqns = live_equations(self.eqns, self.outputs)
+
+        self.producers = {var: eqn for eqn in self.eqns for var in eqn.outvars}
+        self.consumers: dict[Var, list[int]] = defaultdict(list)  # positions in eqns
+        for position, eqn in enumerate(self.eqns):
+            for var in dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var)):
+                self.consumers[var].append(position)
+        # Values that exist in memory whatever else is fused, and those that fused calls give.
+        self.stored = {atom for atom in self.outputs if isinstance(atom, Var)}
+        self.fused_results: set[Var] = set()
+        self.fused_positions: set[int] = set()
+
+    def producer(self, atom: Atom) -> JaxprEqn | None:
+        """The equation that XLA would still run to get `atom`."""
+        if isinstance(atom, Literal) or atom in self.fused_results:
+            return None
+        return self.producers.get(atom)
+
+    def _append(self, jaxpr: Jaxpr, renamed: dict[Var, Atom], call: JaxprEqn | None) -> list[Atom]:
+        def resolve(atoms: Sequence[Atom]) -> list[Atom]:
+            return [renamed.get(atom, atom) if isinstance(atom, Var) else atom for atom in atoms]
+
+        for written in jaxpr.eqns:
+            eqn = written.replace(invars=resolve(written.invars))
+            if call is not None:
+                names = call.source_info.name_stack + eqn.source_info.name_stack
+                eqn = eqn.replace(
+                    outvars=[Var(var.aval) for var in eqn.outvars],  # a body may be called twice
+                    source_info=eqn.source_info.replace(name_stack=names),
+                )
+            results: Sequence[Atom] = eqn.outvars
+            if self._inlines(eqn):
+                body, constants = open_jaxpr(eqn.params[_CALL_BODIES[eqn.primitive.name]])
+                arguments: dict[Var, Atom] = dict(zip(body.invars, eqn.invars, strict=True))
+                for var, value in zip(body.constvars, constants, strict=True):
+                    arguments[var] = self._constant(var, value)
+                results = self._append(body, arguments, eqn)
+            else:
+                self.eqns.append(eqn)
+            renamed.update(zip(written.outvars, results, strict=True))
+        return resolve(jaxpr.outvars)
+
+    def _constant(self, like: Var, value: Any) -> Var:
+        var = self._constant_vars.setdefault(id(value), Var(like.aval))
+        self.constants[var] = value
+        return var
+
+    def _inlines(self, eqn: JaxprEqn) -> bool:
+        parameter = _CALL_BODIES.get(eqn.primitive.name)
+        if parameter is None or eqn.effects or has_placement(eqn):
+            return False
+        if open_jaxpr(eqn.params[parameter])[1] and not self._can_hold_constants:
+            return False
+        shardings = (*eqn.params.get("in_shardings", ()), *eqn.params.get("out_shardings", ()))
+        layouts = (*eqn.params.get("in_layouts", ()), *eqn.params.get("out_layouts", ()))
+        return not any(isinstance(sharding, Sharding) for sharding in shardings) and all(
+            layout is None for layout in layouts
+        )

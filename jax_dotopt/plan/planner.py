@@ -1,0 +1,69 @@
+"""Decides whether and how a Region runs."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from jax_dotopt.config import Overrides
+from jax_dotopt.ir.region import Refusal, Region
+from jax_dotopt.plan.problem import make_problem
+from jax_dotopt.plan.search import best_layout
+from jax_dotopt.plan.sides import Sides, choose_sides
+from jax_dotopt.plan.steps import Address, Launch, TensorMap
+from jax_dotopt.plan.target import Target
+from jax_dotopt.plan.tiling import Layout, Tile, Tiling, ceil_div
+
+
+@dataclass(frozen=True)
+class Plan:
+    region: Region
+    sides: Sides
+    layout: Layout
+    swizzles_left: bool
+
+    def launch(self, kernel: str) -> Launch:
+        layout, tiling = self.layout, self.layout.tiling
+        buffers = range(len(self.region.inputs) + len(self.region.outputs))
+        return Launch(
+            kernel,
+            grid=(layout.clusters * tiling.split, 1, 1),
+            block=(tiling.threads, 1, 1),
+            arguments=(
+                _tensor_map(layout.left, self.swizzles_left, tiling.promotion),
+                _tensor_map(layout.right, True, 128),
+                *map(Address, buffers),
+            ),
+            shared_bytes=layout.shared_bytes,
+            cluster=(tiling.split, 1, 1),
+        )
+
+
+@lru_cache(maxsize=1024)
+def plan_region(region: Region, target: Target, overrides: Overrides) -> Plan:
+    """Raises Refusal if there is no kernel for the region, or XLA would be as fast."""
+    if not target.has_kernels:
+        raise Refusal(f"there is no kernel for {target.name}")
+    sides = choose_sides(region.dots[0], target)
+    if not overrides.swap:
+        sides = Sides(False, "swapping is switched off")
+    problem = make_problem(region, sides.swapped)
+    if isinstance(overrides.tiling, Tiling):
+        layout = Layout(problem, overrides.tiling, target)
+        if not layout.fits:
+            raise Refusal(f"{overrides.tiling} does not fit this dot")
+    else:
+        layout = best_layout(problem, target)
+    return Plan(region, sides, layout, overrides.swizzle)
+
+
+def _tensor_map(tile: Tile, swizzled: bool, promotion: int) -> TensorMap:
+    feed = tile.feed
+    along, across = (feed.depth, feed.extent) if feed.depth_contiguous else (feed.extent, feed.depth)
+    return TensorMap(
+        Address(feed.payload.input, feed.payload.index.offset * feed.bits // 8),
+        element_bytes=1,
+        shape=(ceil_div(along * feed.bits, 8), across),
+        byte_strides=(feed.line_stride,),
+        box=(tile.panel_width, tile.box_lines),
+        swizzle_bytes=tile.panel_width if swizzled else 0,
+        l2_promotion_bytes=promotion,
+    )

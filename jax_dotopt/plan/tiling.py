@@ -1,0 +1,230 @@
+"""The free choices of the Hopper kernel, and the resources that follow from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+
+from jax_dotopt.plan.feed import Feed
+from jax_dotopt.plan.problem import Problem
+from jax_dotopt.plan.target import Target
+
+WARPGROUP_LANES = 128
+WARPGROUP_ROWS = 128
+CHUNK_DEPTH = 32
+SWIZZLE_PERIOD = 1024
+WIDEST_SWIZZLE = 128
+MAX_BOX_LINES = 256
+CORE_REGISTERS = 65536
+RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
+PRODUCER_REGISTERS = 56
+MAX_REGISTERS = 232
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int
+    stages: int
+    depth_groups: int = 1  # warpgroups that share rows, each with a slice of every stage's depth
+    split: int = 1  # blocks of a cluster that share a tile, each with a range of K
+    blocks_per_core: int = 1
+    drains: bool = False  # finish and free each stage before the next one is awaited
+    band: int = 8  # column tiles that run together
+    promotion: int = 128
+    once: bool = True
+
+    @property
+    def consumer_warpgroups(self) -> int:
+        return self.rows // WARPGROUP_ROWS * self.depth_groups
+
+    @property
+    def threads(self) -> int:
+        return (1 + self.consumer_warpgroups) * WARPGROUP_LANES
+
+    @property
+    def slice_depth(self) -> int:
+        return self.depth // self.depth_groups
+
+    @property
+    def parts(self) -> int:
+        """How many partial sums each element of the result has."""
+        return self.split * self.depth_groups
+
+    @property
+    def launch_registers(self) -> int:
+        return min(CORE_REGISTERS // (self.threads * self.blocks_per_core) // 8 * 8, MAX_REGISTERS)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One operand's part of a stage."""
+
+    feed: Feed
+    extent: int
+    depth: int
+
+    @property
+    def lines(self) -> int:
+        return self.extent if self.feed.depth_contiguous else self.depth
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.extent * self.depth * self.feed.bits // 8
+
+    @property
+    def panel_width(self) -> int:
+        return min(self.payload_bytes // self.lines, WIDEST_SWIZZLE)
+
+    @property
+    def box_lines(self) -> int:
+        return min(self.lines, MAX_BOX_LINES)
+
+    @property
+    def side_span(self) -> int:
+        return gcd(self.feed.side_span, self.depth)
+
+    @property
+    def side_bytes(self) -> int:
+        return 4 * len(self.feed.sides) * self.extent * self.depth // self.side_span
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A tiling applied to a problem: the grid, shared memory and registers."""
+
+    problem: Problem
+    tiling: Tiling
+    target: Target
+
+    @cached_property
+    def left(self) -> Tile:
+        return Tile(self.problem.left, self.tiling.rows, self.tiling.depth)
+
+    @cached_property
+    def right(self) -> Tile:
+        return Tile(self.problem.right, self.tiling.columns, self.tiling.depth)
+
+    @property
+    def row_tiles(self) -> int:
+        return ceil_div(self.problem.left.extent, self.tiling.rows)
+
+    @property
+    def column_tiles(self) -> int:
+        return ceil_div(self.problem.right.extent, self.tiling.columns)
+
+    @property
+    def tiles(self) -> int:
+        return self.row_tiles * self.column_tiles
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.problem.left.depth, self.tiling.depth)
+
+    @property
+    def clusters(self) -> int:
+        """A block with no partial sums to exchange stays resident, and takes tile after tile."""
+        if self.tiling.parts > 1:
+            return self.tiles
+        return min(self.tiles, self.target.cores * self.tiling.blocks_per_core)
+
+    # A stage holds: left payload, right payload, left sides, right sides.
+    # Shared memory holds: the stages, the converted right operand, partial sums, barriers.
+
+    @property
+    def right_tile_offset(self) -> int:
+        return self.left.payload_bytes
+
+    @property
+    def left_sides_offset(self) -> int:
+        return self.right_tile_offset + self.right.payload_bytes
+
+    @property
+    def right_sides_offset(self) -> int:
+        return self.left_sides_offset + self.left.side_bytes
+
+    @cached_property
+    def stage_bytes(self) -> int:
+        return round_up(self.right_sides_offset + self.right.side_bytes, SWIZZLE_PERIOD)
+
+    @property
+    def converted_offset(self) -> int:
+        return self.tiling.stages * self.stage_bytes
+
+    @property
+    def _ring_end(self) -> int:
+        converted = 2 * self.tiling.columns * self.tiling.depth * self.problem.right.has_prologue
+        return self.converted_offset + converted
+
+    @property
+    def _partial_sums_bytes(self) -> int:
+        if self.tiling.parts == 1:
+            return 0
+        quads = min(self.tiling.columns, self.problem.right.extent) * self.tiling.rows // 4
+        return 16 * self.tiling.parts * ceil_div(quads, self.tiling.split)
+
+    @property
+    def _barriers_bytes(self) -> int:
+        return 8 * (2 * self.tiling.stages + 1)
+
+    @property
+    def _shared_limit(self) -> int:
+        core_bytes = self.target.shared_bytes + RESERVED_SHARED_BYTES
+        return core_bytes // self.tiling.blocks_per_core - RESERVED_SHARED_BYTES
+
+    @property
+    def partial_sums_reuse_ring(self) -> bool:
+        """Reuse costs a barrier across the cluster, so it is for when there is no room."""
+        apart = self._ring_end + self._partial_sums_bytes + self._barriers_bytes
+        return apart > self._shared_limit
+
+    @property
+    def partial_sums_offset(self) -> int:
+        return 0 if self.partial_sums_reuse_ring else self._ring_end
+
+    @property
+    def barriers_offset(self) -> int:
+        return max(self._ring_end, self.partial_sums_offset + self._partial_sums_bytes)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.barriers_offset + self._barriers_bytes
+
+    @property
+    def _registers_needed(self) -> int:
+        left = self.problem.left
+        accumulators = self.tiling.columns * (2 if self.problem.block else 1)
+        stored_codes = 16 if left.depth_contiguous else left.bits
+        fragments, addresses = 32, 20
+        return accumulators + fragments + stored_codes + 4 * len(left.sides) + addresses
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        """For a thread of the producer, and for one of a consumer."""
+        tiling, even = self.tiling, self.tiling.launch_registers
+        if self._registers_needed + 16 <= even or even <= PRODUCER_REGISTERS:
+            return even, even
+        spare = (even - PRODUCER_REGISTERS) // tiling.consumer_warpgroups // 8 * 8
+        return (PRODUCER_REGISTERS, min(even + spare, MAX_REGISTERS)) if spare else (even, even)
+
+    @property
+    def fits(self) -> bool:
+        tiling, block = self.tiling, self.problem.block
+        whole_blocks = block is None or (
+            block.depth % CHUNK_DEPTH == 0 and tiling.slice_depth % block.depth == 0
+        )
+        return (
+            whole_blocks
+            and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
+            and self.steps >= tiling.split
+            and self.shared_bytes <= self._shared_limit
+            and self._registers_needed <= self.registers[1]
+        )

@@ -1,0 +1,51 @@
+"""Says what the flag would do, with no GPU."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import jaxprs_in_params
+from jax.sharding import AbstractMesh, Mesh, Sharding
+
+from jax_dotopt import config
+from jax_dotopt.plan.target import named_target
+from jax_dotopt.rewrite.lowering import default_target
+from jax_dotopt.rewrite.report import Report
+from jax_dotopt.rewrite.walk import SEVERAL_DEVICES, Rewriter, Scope
+
+
+def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
+    """Report which dots of `fn(*args)` would be fused, and why the others would not.
+
+    The arguments are arrays or `jax.ShapeDtypeStruct`s. Nothing is run or compiled.
+
+    >>> import jax, jax.numpy as jnp, jax_dotopt
+    >>> x = jax.ShapeDtypeStruct((16, 4096), jnp.bfloat16)
+    >>> w = jax.ShapeDtypeStruct((4096, 4096), jnp.int4)
+    >>> jax_dotopt.explain(lambda x, w: x @ w.astype(x.dtype), x, w, target="sm_90").dots[0].fused
+    True
+    """
+    chosen = default_target() if target is None else named_target(target)
+    jaxpr = jax.make_jaxpr(fn)(*args)
+    several = any(_spans_devices(value) for value in (*jax.tree.leaves(args), *jaxpr.consts))
+    several = several or _names_devices(jaxpr)
+    rewriter = Rewriter(chosen, config.current_overrides())
+    rewriter.rewrite(jaxpr, Scope(SEVERAL_DEVICES if several else None))
+    return rewriter.report
+
+
+def _spans_devices(value: Any) -> bool:
+    sharding = value if isinstance(value, Sharding) else getattr(value, "sharding", None)
+    return isinstance(sharding, Sharding) and sharding.num_devices > 1
+
+
+def _names_devices(jaxpr: Any) -> bool:
+    """Whether a sharding or a mesh of several devices appears in the program itself."""
+    for eqn in jaxpr.eqns:
+        values = jax.tree.leaves(eqn.params)
+        meshes = [value for value in values if isinstance(value, Mesh | AbstractMesh)]
+        if any(mesh.size > 1 for mesh in meshes) or any(map(_spans_devices, values)):
+            return True
+        if any(map(_names_devices, jaxprs_in_params(eqn.params))):
+            return True
+    return False

@@ -1,0 +1,87 @@
+"""Wraps JAX's lowering of a whole program. This is the only module that uses `jax._src`.
+
+Lowering comes after `grad` and `vmap`, so the rewrite needs no rules for them.
+"""
+
+import functools
+import importlib
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from jax_dotopt import config
+
+_MODULE, _FUNCTION = "jax._src.interpreters.mlir", "lower_jaxpr_to_module"
+_KEYWORDS = {"platforms", "backend", "axis_context", "lowering_parameters", "num_const_args"}
+
+
+def hook_problem() -> str | None:
+    """Why this JAX cannot be hooked, if it cannot."""
+    try:
+        function = getattr(importlib.import_module(_MODULE), _FUNCTION)
+    except (ImportError, AttributeError):
+        return f"this JAX has no {_MODULE}.{_FUNCTION}"
+    parameters = list(inspect.signature(function).parameters)
+    if parameters[:2] != ["module_name", "jaxpr"] or not _KEYWORDS.issubset(parameters):
+        return f"this JAX's {_FUNCTION} has an unknown signature"
+    return None
+
+
+@functools.cache
+def install() -> None:
+    if problem := hook_problem():
+        warn_once(problem)
+        return
+    module = importlib.import_module(_MODULE)
+    setattr(module, _FUNCTION, _wrap(getattr(module, _FUNCTION)))
+
+
+@functools.cache
+def warn_once(cause: str) -> None:
+    warnings.warn(f"jax_dotopt is leaving dots to XLA: {cause}", RuntimeWarning, stacklevel=2)
+
+
+def _wrap(lower: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(lower)
+    def lower_rewritten(module_name: str, jaxpr: Any, **options: Any) -> Any:
+        if config.is_enabled():
+            try:
+                jaxpr = _rewrite(jaxpr, options)
+            except Exception as error:  # noqa: BLE001 (the flag must never break a program)
+                warn_once(f"{type(error).__name__}: {error}")
+        return lower(module_name, jaxpr, **options)
+
+    return lower_rewritten
+
+
+def _rewrite(jaxpr: Any, options: dict[str, Any]) -> Any:
+    # An exported program must run without this package.
+    if tuple(options["platforms"]) != ("cuda",) or options["lowering_parameters"].for_export:
+        return jaxpr
+    # Imported late, so that a program that never lowers for a GPU does not pay for it.
+    from jax_dotopt.rewrite.lowering import rewrite_program
+
+    device_count = options["axis_context"].num_devices
+    rewritten = rewrite_program(jaxpr, options["backend"], device_count)
+    if rewritten is jaxpr or not options["num_const_args"]:
+        return rewritten
+    return _keep_constant_order(jaxpr, rewritten)
+
+
+def _keep_constant_order(original: Any, rewritten: Any) -> Any:
+    """JAX passes large constants as arguments, in the order in which it found them in `original`.
+
+    It searches again when it lowers, so the rewritten jaxpr has to lead with them in that order.
+    """
+    from jax._src.core import Var, jaxpr_const_args
+
+    from jax_dotopt.rewrite.walk import with_constants
+
+    hoisted = jaxpr_const_args(original)
+    leading = {Var(aval): value for value, aval in hoisted}
+    held = dict(zip(rewritten.jaxpr.constvars, rewritten.consts, strict=True))
+    ordered = with_constants(rewritten.jaxpr, leading | held)
+    if [id(value) for value, _ in jaxpr_const_args(ordered)] != [id(value) for value, _ in hoisted]:
+        raise RuntimeError("this JAX passes closed-over constants in an order that fusing changes")
+    return ordered

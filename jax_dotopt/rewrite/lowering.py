@@ -1,0 +1,37 @@
+"""What the flag does to a program that is being lowered."""
+
+import sys
+from typing import Any
+
+import jax
+
+from jax_dotopt import config
+from jax_dotopt.plan.target import Target, named_target
+from jax_dotopt.rewrite.walk import SEVERAL_DEVICES, Rewriter, Scope
+from jax_dotopt.runtime import launcher
+from jax_dotopt.runtime.compiler import compile_kernels
+from jax_dotopt.runtime.device import device_target
+
+DEFAULT_TARGET = "sm_90"
+
+
+def default_target(backend: Any = None) -> Target:
+    """JAX_DOTOPT_TARGET, else the first local GPU, else an H100."""
+    if name := config.target_name():
+        return named_target(name)
+    devices = backend.local_devices() if backend is not None else jax.local_devices()
+    if devices and hasattr(devices[0], "compute_capability"):
+        return device_target(devices[0].local_hardware_id)
+    return named_target(DEFAULT_TARGET)
+
+
+def rewrite_program(jaxpr: Any, backend: Any, device_count: int) -> Any:
+    """The jaxpr to lower in place of `jaxpr`, with its kernels compiled."""
+    rewriter = Rewriter(default_target(backend), config.current_overrides())
+    rewritten = rewriter.rewrite(jaxpr, Scope(SEVERAL_DEVICES if device_count > 1 else None))
+    if sources := [dot.code for dot in rewriter.dots if dot.code]:
+        launcher.register()
+        compile_kernels(sources)
+    if rewriter.dots and config.environment_switch("JAX_DOTOPT_LOG"):
+        print(rewriter.report, file=sys.stderr)
+    return rewritten

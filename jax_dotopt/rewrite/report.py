@@ -1,0 +1,40 @@
+"""What became of each dot of a program."""
+
+from dataclasses import dataclass, field
+
+from tabulate import tabulate
+
+from jax_dotopt.codegen.source import KernelSource
+
+
+@dataclass(frozen=True)
+class DotReport:
+    source: str  # "file:line"
+    operands: str
+    reason: str  # for the choice of sides if it is fused, else for leaving it with XLA
+    swapped: bool = False
+    code: KernelSource | None = field(default=None, repr=False)
+
+    @property
+    def fused(self) -> bool:
+        return self.code is not None
+
+    @property
+    def kernel(self) -> str | None:
+        return self.code.name if self.code else None
+
+
+@dataclass(frozen=True)
+class Report:
+    target: str
+    dots: tuple[DotReport, ...]
+
+    def __str__(self) -> str:
+        fused = sum(dot.fused for dot in self.dots)
+        title = f"jax_dotopt: {fused} of {len(self.dots)} dots fused for {self.target}"
+        rows = [
+            (d.source, d.operands, d.kernel or "XLA", "yes" if d.swapped else "no", d.reason)
+            for d in self.dots
+        ]
+        headers = ("source", "operands", "kernel", "swapped", "reason")
+        return f"{title}\n{tabulate(rows, headers)}" if rows else title
