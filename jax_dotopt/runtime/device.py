@@ -82,7 +82,7 @@ def _probe_function(shared_bytes: int) -> Iterator[object]:
 
 
 def _attribute(device: object, name: str) -> int:
-    attribute = _driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+    attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(_call("cuDeviceGetAttribute", attribute, device))
 
 

@@ -80,20 +80,32 @@ def _encode_argument(argument: Argument) -> tuple[int, list[int]]:
 
 
 def _encode_tensor_map(tensor_map: TensorMap) -> list[int]:
-    rank = len(tensor_map.shape)
-    if len(tensor_map.box) != rank or len(tensor_map.byte_strides) != rank - 1:
-        raise ValueError(f"{tensor_map} needs a box of {rank} extents and {rank - 1} byte_strides.")
+    _check_tensor_map(tensor_map)
     return [
         _ArgumentKind.TENSOR_MAP,
         *_encode_address(tensor_map.address),
         tensor_map.element_bytes,
         tensor_map.swizzle_bytes,
         tensor_map.l2_promotion_bytes,
-        rank,
+        len(tensor_map.shape),
         *tensor_map.shape,
         *tensor_map.byte_strides,
         *tensor_map.box,
     ]
+
+
+def _check_tensor_map(tensor_map: TensorMap) -> None:
+    """Apply the driver's limits now, as it would only say "invalid value", and only on a GPU."""
+    rank, box, strides = len(tensor_map.shape), tensor_map.box, tensor_map.byte_strides
+    if not 1 <= rank <= 5 or len(box) != rank or len(strides) != rank - 1:
+        raise ValueError(f"{tensor_map} needs 1 to 5 dimensions, as many in box, one stride fewer.")
+    row_bytes = box[0] * tensor_map.element_bytes
+    if any(size % 16 for size in (tensor_map.address.offset, row_bytes, *strides)):
+        raise ValueError(f"{tensor_map} needs its offset, strides and box rows in 16-byte units.")
+    if not all(1 <= extent <= 256 for extent in box):
+        raise ValueError(f"{tensor_map} needs a box with extents of 1 to 256.")
+    if 0 < tensor_map.swizzle_bytes < row_bytes:
+        raise ValueError(f"{tensor_map} needs box rows that are no wider than its swizzle.")
 
 
 def _encode_address(address: Address) -> list[int]:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import jax
 from jax.experimental import topologies
-from jax.sharding import SingleDeviceSharding
 
 from jax_dotopt.plan.target import named_target
 
@@ -24,6 +23,8 @@ runtime_version {{ major: 13 }}
 dnn_version_info {{ major: 9 minor: 12 }}
 gpu_device_info {{
   cuda_compute_capability {{ major: 9 }}
+  driver_version: "13.0.0"
+  runtime_version: "13.0.0"
   core_count: {_H100.cores}
   clock_rate_ghz: 1.98
   fpus_per_core: 128
@@ -59,12 +60,15 @@ def h100_devices(count: int) -> tuple[jax.Device, ...]:
     return tuple(topology.devices)
 
 
-def compile_for_h100(fn: Callable, *shape_dtype_structs) -> jax.stages.Compiled:
-    """Compile `fn` for pytrees of ShapeDtypeStructs. Those with no sharding go on one H100."""
-    one_device = SingleDeviceSharding(h100_devices(1)[0])
+def compile_for_h100(fn: Callable, *shape_dtype_structs, **options) -> jax.stages.Compiled:
+    """Compile `fn` for pytrees of ShapeDtypeStructs. Those with no sharding go on one H100.
+
+    `options` are XLA's, such as xla_dump_to.
+    """
+    one_device = jax.sharding.make_single_device_sharding(h100_devices(1)[0])
     arguments = jax.tree.map(
         lambda struct: struct if struct.sharding else struct.update(sharding=one_device),
         shape_dtype_structs,
     )
     # Autotuning would need the GPU.
-    return jax.jit(fn).lower(*arguments).compile({"xla_gpu_autotune_level": 0})
+    return jax.jit(fn).lower(*arguments).compile({"xla_gpu_autotune_level": 0, **options})
