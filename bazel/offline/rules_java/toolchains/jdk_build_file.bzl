@@ -1,0 +1,3 @@
+"""Loaded by Bazel in every workspace."""
+
+JDK_BUILD_TEMPLATE = ""
