@@ -1,0 +1,61 @@
+# Each target sets up what it needs in $(VENV). To choose versions:
+#   make test PYTHON=python3.12 JAX=jax==0.11.2 VENV=.venv-0.11
+PYTHON ?= python3
+JAX ?= jax
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LAUNCHER := $(wildcard ffi/*.cc ffi/*.h)
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
+                  sed -nE '1s/^([0-9]+)\..*/\1/p')
+
+ifeq ($(DRIVER),)
+  CUDA_EXTRA := nvrtc
+  TEST_SETUP := $(VENV)/.xla-gpu-compiler
+  # JAX's CUDA plugin then loads without asking for a GPU.
+  export JAX_PLATFORMS := cpu
+else
+  CUDA_EXTRA := $(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12)
+  TEST_SETUP := $(VENV)/.extra-test
+endif
+
+.PHONY: demo test lint bench bazel
+.NOTPARALLEL:
+
+demo: $(VENV)/.extra-bench
+	$(BIN)/jax-dotopt demo
+
+# The workers share one GPU, so none may claim most of its memory.
+test: $(TEST_SETUP)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.extra-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	find ffi tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | \
+	  xargs $(BIN)/clang-format --dry-run --Werror
+
+bench: $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# With no network: make bazel ARGS=--config=offline
+bazel: $(VENV)/.extra-test
+	PYTHON=$(abspath $(BIN)/python) bazel build $(ARGS) //:_launcher.so
+	PYTHONPATH=bazel-bin $(BIN)/python -c 'import _launcher'
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.extra-%: pyproject.toml CMakeLists.txt $(LAUNCHER) | $(BIN)/python
+	$(INSTALL) '$(JAX)' --editable '.[$(CUDA_EXTRA),$*]'
+	touch $@
+
+# XLA:GPU's compiler with ptxas, libdevice and cuda.h, and none of CUDA's large libraries.
+$(VENV)/.xla-gpu-compiler: $(VENV)/.extra-test
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	  $(INSTALL) --no-deps jax-cuda13-pjrt==$$version jax-cuda13-plugin==$$version
+	$(INSTALL) 'nvidia-cuda-nvcc==13.*' 'nvidia-cuda-runtime==13.*' 'nvidia-nvvm==13.*'
+	touch $@
