@@ -10,8 +10,6 @@ import jax.numpy as jnp
 
 GROUP_SIZE = 128
 ACTIVATION_DTYPE = jnp.bfloat16
-# Rounding weights and results to bf16 leaves about 0.003; a misplaced group or column, far more.
-TOLERANCE = 0.01
 
 Arrays = tuple[jax.Array, ...]  # the values, then the scales of a format that has them
 
@@ -92,15 +90,9 @@ class Layer:
         return _random_weights(self, seed)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def random_activations(m: int, k: int) -> jax.Array:
-    return _random_activations(m, k, 0)
-
-
-@jax.jit
-def relative_error(result: jax.Array, reference: jax.Array) -> jax.Array:
-    """‖result − reference‖ / ‖reference‖; NaN if either holds one."""
-    result, reference = result.astype(jnp.float32), reference.astype(jnp.float32)
-    return jnp.linalg.norm(result - reference) / jnp.linalg.norm(reference)
+    return _unit_variance(_noise((m, k), 0)).astype(ACTIVATION_DTYPE)
 
 
 def _noise(shape: tuple[int, ...], seed: jax.Array | int, *, transposed: bool = False) -> jax.Array:
@@ -122,18 +114,13 @@ def _unit_variance(noise: jax.Array) -> jax.Array:
     return (noise - 0.5) * math.sqrt(12)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _random_activations(m: int, k: int, seed: int) -> jax.Array:
-    return _unit_variance(_noise((m, k), 3 * seed)).astype(ACTIVATION_DTYPE)
-
-
 @functools.partial(jax.jit, static_argnums=0)
 def _random_weights(layer: Layer, seed: int) -> Arrays:
     transposed = layer.order is Order.NK
-    noise = _noise((layer.k, layer.n), 3 * seed + 1, transposed=transposed)
+    noise = _noise((layer.k, layer.n), 2 * seed + 1, transposed=transposed)
 
     def scales(groups: int, value_range: int) -> jax.Array:
-        jitter = 0.5 + _noise((groups, layer.n), 3 * seed + 2, transposed=transposed)
+        jitter = 0.5 + _noise((groups, layer.n), 2 * seed + 2, transposed=transposed)
         return (jitter * math.sqrt(12 / layer.k) / value_range).astype(ACTIVATION_DTYPE)
 
     def integers(value_range: int) -> jax.Array:

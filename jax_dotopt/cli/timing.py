@@ -15,7 +15,7 @@ import statistics
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,16 @@ class Workload(Protocol):
     def fence(self) -> Callable[[], object]:
         """Return a function that waits for what has been queued so far, and for no more."""
 
+    def result(self) -> jax.Array:
+        """The last dot's result, valid until the next `enqueue`."""
+
+
+class _Results(NamedTuple):
+    """Each array that leaves a program costs the host microseconds, so a chain returns two."""
+
+    last: Any
+    corners: Any  # one element of every dot's result, which keeps them all alive
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -88,7 +98,7 @@ def stored_bytes(weights: Weights) -> int:
 
 def copy_count(weight_bytes: int) -> int:
     """How many copies must take turns for each to have left L2 before it is read again."""
-    return min(math.ceil(COLD_BYTES / weight_bytes), MAX_COPIES)
+    return min(max(math.ceil(COLD_BYTES / weight_bytes), 2), MAX_COPIES)
 
 
 def dot_count(weight_bytes: int, flops: int) -> int:
@@ -113,44 +123,50 @@ def lower_chain(dot: Dot, x: Any, weights: Weights, dots: int) -> jax.stages.Low
     """Lower a program of `dots` dots that XLA can neither merge, share, shrink nor reorder."""
     traced_once = jax.jit(dot)
 
-    def chain(corners: jax.Array, x: jax.Array, layers: list[Weights]) -> jax.Array:
-        results = []
+    def chain(_donated: _Results, x: jax.Array, layers: list[Weights]) -> _Results:
+        corners = []
         for layer in layers:
             # The barrier costs nothing, and makes the next x a new value that waits for this y.
             x, y = jax.lax.optimization_barrier((x, traced_once(x, layer)))
-            results.append(y[:1, :1])
-        # Each result that leaves a program costs the host microseconds, so return only one.
-        return jnp.concatenate(results).astype(corners.dtype)
+            corners.append(y[:1, :1])
+        return _Results(y, jnp.concatenate(corners))
 
+    y = jax.eval_shape(traced_once, x, weights)
+    results = (jax.ShapeDtypeStruct(shape, y.dtype) for shape in (y.shape, (dots, 1)))
     # Donation keeps every address fixed; a new one would have XLA patch its command buffer.
     program = jax.jit(chain, donate_argnums=0, keep_unused=True)
-    return program.lower(jax.ShapeDtypeStruct((dots, 1), jnp.float32), x, [weights] * dots)
+    return program.lower(_Results(*results), x, [weights] * dots)
 
 
-def compile_chain(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    return lowered.compile(dict(_SERIAL))
+def compile_chain(lowered: jax.stages.Lowered, **xla_options: bool | int) -> jax.stages.Compiled:
+    return lowered.compile({**_SERIAL, **xla_options})
 
 
-_overwrite = jax.jit(lambda old, new: new + 0, donate_argnums=0, keep_unused=True)
+_overwrite = jax.jit(lambda _donated, new: new + 0, donate_argnums=0, keep_unused=True)
 
 
 class JitWorkload:
     """A compiled chain and its arguments."""
 
     def __init__(self, chain: jax.stages.Compiled, x: jax.Array, copies: Sequence[Weights]) -> None:
-        self.dots: int = chain.out_info.shape[0]
-        self._chain = chain
+        self.chain = chain
+        self.dots: int = chain.out_info.corners.shape[0]
         self._arguments = (x, in_turn(copies, self.dots))
-        self._corners = jnp.zeros((self.dots, 1), jnp.float32)
-        self._marker = jnp.zeros((self.dots, 1), jnp.float32)
+        # NaN shows up any element that a kernel leaves unwritten.
+        poisoned = (jnp.full(out.shape, jnp.nan, out.dtype) for out in chain.out_info)
+        self._results = _Results(*poisoned)
+        self._marker = jnp.copy(self._results.corners)
 
     def enqueue(self) -> None:
-        self._corners = self._chain(self._corners, *self._arguments)
+        self._results = self.chain(self._results, *self._arguments)
 
     def fence(self) -> Callable[[], object]:
-        # The next call takes the result away, so wait on a copy of it.
-        self._marker = _overwrite(self._marker, self._corners)
+        # The next call takes the results away, so wait on a copy.
+        self._marker = _overwrite(self._marker, self._results.corners)
         return self._marker.block_until_ready
+
+    def result(self) -> jax.Array:
+        return self._results.last
 
 
 def jit_workload(dot: Dot, x: jax.Array, copies: Sequence[Weights]) -> JitWorkload:
@@ -180,8 +196,8 @@ def interleave(
 
 
 def warm_up(workload: Workload) -> None:
-    """Load the kernels and record the command buffer, which XLA does on the second call."""
-    for _ in range(2):
+    """Load the kernels, and let XLA record its command buffer and replay it."""
+    for _ in range(3):
         workload.enqueue()
         workload.fence()()
 
