@@ -14,11 +14,13 @@ from jax_dotopt import config
 from jax_dotopt.cli.checks import Reference, fused_calls
 from jax_dotopt.cli.comparison import has_gpu
 from jax_dotopt.cli.programs import Format, Layer, random_activations
+from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.runtime import cache, compiler, device
 
-_REINSTALL = "Reinstall the package: pip install --force-reinstall --no-deps jax-dotopt"
-_INSTALL_CUDA = "pip install 'jax-dotopt[cuda13]' (or cuda12, to match the driver)"
+_REINSTALL = "Reinstall the package: pip install --force-reinstall --no-deps . (in its source)"
+_INSTALL_CUDA = "pip install 'jax[cuda13]' (or cuda12, to match the driver)"
+_CHOOSE_CACHE = "Set JAX_DOTOPT_CACHE_DIR to a folder of your own."
 _REPORT = "Fix any problem above. If there is none, please report this output as a bug."
 
 
@@ -113,7 +115,7 @@ def _cache() -> Finding:
     return Finding(
         Status.NOTE,
         f"{directory} cannot be written, so every process compiles its kernels again",
-        "Set JAX_DOTOPT_CACHE_DIR to a folder of your own.",
+        _CHOOSE_CACHE,
     )
 
 
@@ -138,10 +140,14 @@ def _device() -> Finding:
 
 
 def _settings() -> Finding:
+    # Each of these raises, with advice, on a value that the plugin would only warn about.
+    config.environment_switch("JAX_DOTOPT")
+    config.environment_switch("JAX_DOTOPT_LOG")
+    if target := config.target_name():
+        named_target(target)
+    flag = "the flag is on" if config.is_enabled() else "the flag is off (JAX_DOTOPT=1 turns it on)"
     variables = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith("JAX_DOTOPT")]
-    if config.is_enabled():
-        return Finding(Status.OK, "; ".join(["the flag is on", *variables]))
-    return Finding(Status.OK, "; ".join(["the flag is off (JAX_DOTOPT=1 turns it on)", *variables]))
+    return Finding(Status.OK, "; ".join([flag, *variables]))
 
 
 def _self_test() -> Finding:
@@ -167,8 +173,8 @@ _CHECKS = (
     Check("entry point", _entry_point, _REINSTALL),
     Check("launcher", _launcher, _REINSTALL),
     Check("compiler", _compiler, f"Reinstall NVRTC: {_INSTALL_CUDA}."),
-    Check("cache", _cache, "Set JAX_DOTOPT_CACHE_DIR to a folder of your own."),
+    Check("cache", _cache, _CHOOSE_CACHE),
     Check("device", _device, "Check that nvidia-smi works, and that JAX_PLATFORMS is right."),
-    Check("settings", _settings, "Correct or unset that variable."),
+    Check("settings", _settings, "Correct or unset that JAX_DOTOPT variable."),
     Check("self-test", _self_test, _REPORT),
 )

@@ -22,6 +22,7 @@ import jax.numpy as jnp
 
 COLD_BYTES = 300_000_000  # six times an H100's L2
 MAX_COPIES = 256  # keeps tiny weights from making a program that takes minutes to compile
+ENOUGH_DOTS = 64  # in one program, however short they are
 ROUNDS = 7
 ROUND_SECONDS = 0.02
 
@@ -30,7 +31,6 @@ ROUND_SECONDS = 0.02
 _PROGRAM_SECONDS = 1.5e-3
 _BYTES_PER_SECOND = 3e12
 _FLOPS_PER_SECOND = 8e14
-_MAX_DOTS = 64
 # JAX blocks the host once 32 programs are in flight, which would read as dispatch time.
 _MAX_CALLS = 24
 # Commands in a command buffer may otherwise overlap when they share no buffer.
@@ -61,7 +61,7 @@ class _Results(NamedTuple):
     """Each array that leaves a program costs the host microseconds, so a chain returns two."""
 
     last: Any
-    corners: Any  # one element of every dot's result, which keeps them all alive
+    digest: Any  # the sum of one element of each dot's result, which keeps them all alive
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def dot_count(weight_bytes: int, flops: int) -> int:
     """How many dots make one program: whole passes over the copies."""
     seconds = max(weight_bytes / _BYTES_PER_SECOND, flops / _FLOPS_PER_SECOND)
     copies = copy_count(weight_bytes)
-    return copies * math.ceil(min(_PROGRAM_SECONDS / seconds, _MAX_DOTS) / copies)
+    return copies * math.ceil(min(_PROGRAM_SECONDS / seconds, ENOUGH_DOTS) / copies)
 
 
 def in_turn(copies: Sequence[Item], dots: int) -> list[Item]:
@@ -129,10 +129,10 @@ def lower_chain(dot: Dot, x: Any, weights: Weights, dots: int) -> jax.stages.Low
             # The barrier costs nothing, and makes the next x a new value that waits for this y.
             x, y = jax.lax.optimization_barrier((x, traced_once(x, layer)))
             corners.append(y[:1, :1])
-        return _Results(y, jnp.concatenate(corners))
+        return _Results(y, sum(corners))
 
     y = jax.eval_shape(traced_once, x, weights)
-    results = (jax.ShapeDtypeStruct(shape, y.dtype) for shape in (y.shape, (dots, 1)))
+    results = (jax.ShapeDtypeStruct(shape, y.dtype) for shape in (y.shape, (1, 1)))
     # Donation keeps every address fixed; a new one would have XLA patch its command buffer.
     program = jax.jit(chain, donate_argnums=0, keep_unused=True)
     return program.lower(_Results(*results), x, [weights] * dots)
@@ -150,19 +150,20 @@ class JitWorkload:
 
     def __init__(self, chain: jax.stages.Compiled, x: jax.Array, copies: Sequence[Weights]) -> None:
         self.chain = chain
-        self.dots: int = chain.out_info.corners.shape[0]
+        (_, _, layers), _ = chain.args_info
+        self.dots = len(layers)
         self._arguments = (x, in_turn(copies, self.dots))
         # NaN shows up any element that a kernel leaves unwritten.
         poisoned = (jnp.full(out.shape, jnp.nan, out.dtype) for out in chain.out_info)
         self._results = _Results(*poisoned)
-        self._marker = jnp.copy(self._results.corners)
+        self._marker = jnp.copy(self._results.digest)
 
     def enqueue(self) -> None:
         self._results = self.chain(self._results, *self._arguments)
 
     def fence(self) -> Callable[[], object]:
         # The next call takes the results away, so wait on a copy.
-        self._marker = _overwrite(self._marker, self._results.corners)
+        self._marker = _overwrite(self._marker, self._results.digest)
         return self._marker.block_until_ready
 
     def result(self) -> jax.Array:
