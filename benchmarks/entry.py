@@ -1,0 +1,33 @@
+"""What a contender hands to the harness."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+
+from benchmarks import data
+from jax_dotopt.cli import timing
+from jax_dotopt.cli.programs import Layer
+
+
+class UnsupportedError(Exception):
+    """The contender is not meant for this row."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender, compiled for one row. Compiling happens in threads; `start` does not."""
+
+    start: Callable[[], timing.Workload]
+    facts: dict[str, Any] = field(default_factory=dict)  # recorded beside the time
+    computes_dot: bool = True
+
+
+def lower_chain(dot: timing.Dot, layer: Layer, m: int) -> jax.stages.Lowered:
+    """The timed program for a `dot` that reads `layer`'s arrays as they are stored."""
+    return timing.lower_chain(dot, *layer.abstract_arguments(m), data.dot_count(layer, m))
+
+
+def starter(chain: jax.stages.Compiled, layer: Layer, m: int) -> Callable[[], timing.Workload]:
+    return lambda: timing.JitWorkload(chain, data.activations(m, layer.k), data.copies(layer))

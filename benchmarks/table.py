@@ -1,0 +1,95 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from benchmarks import goals
+from benchmarks.results import Results, Row, Status, labels
+
+_LEGEND = (
+    "Median microseconds for one dot. In brackets: the speed-up over stock JAX or, with a feature "
+    "off, over the same kernel with it on. XLA: the flag was on, but the dot was not fused. "
+    "†: bound by the host's dispatch, so the device may be faster. Spread: the row's widest "
+    "interquartile range."
+)
+
+
+def markdown(results: Results) -> str:
+    environment = dict(results.environment)
+    if results.cublas_flops_per_second:
+        environment["cuBLAS, bf16"] = f"{results.cublas_flops_per_second / 1e12:.0f} TFLOP/s"
+    sections = ["# Benchmark results", _table(environment.items(), ["Run", ""])]
+    for suite, rows in results.by_suite().items():
+        sections += [f"## {suite}: kernels", _kernels(rows)]
+    return "\n\n".join([*sections, summary(results)]) + "\n"
+
+
+def summary(results: Results) -> str:
+    """The times, and why any are missing."""
+    sections = []
+    for suite, rows in results.by_suite().items():
+        sections += [f"## {suite}", _times(results, rows), _notes(rows)]
+    return "\n\n".join(section for section in [*sections, _LEGEND] if section)
+
+
+def _times(results: Results, rows: list[Row]) -> str:
+    columns = labels(rows)
+    has_goals = any(row.case.goal for row in rows)
+    lines = []
+    for row in rows:
+        case = row.case
+        spreads = [outcome.timing.spread for outcome in row.outcomes.values() if outcome.timing]
+        line = [str(case.format), f"{case.k} × {case.n}", str(case.m)]
+        line += [_cell(results, row, name) for name in columns]
+        line.append(f"{max(spreads):.1%}" if spreads else "")
+        if case.goal:
+            line += [goals.describe(case.goal, row), goals.verdict(case.goal, row)]
+        lines.append(line)
+    goal_headers = ["at most", "goal"] if has_goals else []
+    return _table(lines, ["format", "K × N", "M", *columns.values(), "spread", *goal_headers])
+
+
+def _cell(results: Results, row: Row, name: str) -> str:
+    if (outcome := row.outcomes.get(name)) is None:
+        return ""
+    if outcome.timing is None or (time := results.microseconds(row, name)) is None:
+        return outcome.status
+    text = f"{time:.1f}" + "†" * outcome.timing.host_bound
+    if outcome.fell_back:
+        return f"{text} (XLA)"
+    if outcome.baseline and (baseline := results.microseconds(row, outcome.baseline)):
+        return f"{text} ({baseline / time:.2f}×)"
+    return text
+
+
+def _notes(rows: list[Row]) -> str:
+    notes = []
+    for row in rows:
+        for outcome in row.outcomes.values():
+            if outcome.status is Status.FAILED:
+                notes.append(f"- {outcome.label} failed on {row.case}: {outcome.note}")
+            elif outcome.status is not Status.TIMED:
+                notes.append(f"- {outcome.label}: {outcome.status} ({outcome.note}).")
+    return "\n".join(dict.fromkeys(notes))
+
+
+def _kernels(rows: list[Row]) -> str:
+    lines = [
+        [
+            str(row.case),
+            outcome.label,
+            outcome.facts.get("kernel", "XLA"),
+            str(outcome.facts["temp_bytes"]),
+            f"{outcome.error:.1e}",
+            outcome.facts["reason"],
+        ]
+        for row in rows
+        for outcome in row.outcomes.values()
+        if "fused" in outcome.facts
+    ]
+    return _table(lines, ["row", "contender", "kernel", "temporary bytes", "error", "reason"])
+
+
+def _table(lines: Iterable[Sequence[str]], headers: Sequence[str]) -> str:
+    return tabulate(list(lines), headers, tablefmt="github", disable_numparse=True)
