@@ -44,14 +44,14 @@ def prologue_functions(feed: Feed) -> list[str]:
     axes = {feed.operand.free: "row", feed.operand.depth: "depth"}
     staging = Body()
     stores = [
-        f"sides[{i}][slot] = {to_word(staging.scalar(side, {}, axes), side.dtype)};"
+        f"sides[{i}] = {to_word(staging.scalar(side, {}, axes), side.dtype)};"
         for i, side in enumerate(feed.sides)
     ]
     converting = Body()
     pair = Pairs(converting, feed.payload, _staged(feed)).pair(feed.operand.expr)
     return [
         *function(
-            "void sides(const Buffers& buffers, u32 row, u32 depth, u32 (*sides)[4], u32 slot)",
+            "void sides(const Buffers& buffers, u32 row, u32 depth, u32* sides)",
             [*staging.statements, *stores],
         ),
         *function(f"u32 convert(u32 codes, {_SIDES})", [*converting.statements, f"return {pair};"]),

@@ -18,20 +18,54 @@ from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.tiling import Layout, Tile
 
 BUFFER_ALIGNMENT = 16  # the least that XLA gives
+ARCHITECTURE = "sm_90a"
 
 
 @lru_cache(maxsize=1024)
-def generate(plan: Plan) -> KernelSource:
+def generate(plan: Plan) -> tuple[KernelSource, ...]:
+    """The plan's kernels, in the order that `Plan.steps` takes their names."""
+    dot = _dot_kernel(plan)
+    return (dot, _reorder_kernel(plan.layout)) if plan.layout.tiling.reorders else (dot,)
+
+
+def _reorder_kernel(layout: Layout) -> KernelSource:
+    left, right = layout.problem.left, layout.problem.right
+    config = _constants(kDepth=right.depth, kColumns=right.extent, kWordCodes=32 // left.bits)
+    config += [
+        f"static constexpr u64 kOffset = {right.payload.index.offset};",
+        f"static constexpr u64 kColumnStride = {right.line_stride // 2};",
+    ]
+    declarations = _declarations("hopper/reorder.cuh", struct("Config", config))
+    name = f"dotopt_reorder_{_digest(declarations)}"
+    entry_point = [
+        f'extern "C" __global__ void {name}(const u16* __restrict__ from, u16* __restrict__ to) {{',
+        "  reorder_depth<Config>(from, to);",
+        "}",
+    ]
+    return KernelSource(name, "\n".join([declarations, *entry_point, ""]), ARCHITECTURE)
+
+
+def _declarations(header: str, lines: list[str]) -> str:
+    return "\n".join([f'#include "{header}"', "using namespace dotopt;", *lines])
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _dot_kernel(plan: Plan) -> KernelSource:
     layout, tiling = plan.layout, plan.layout.tiling
     left = _constants(
         kTileOffset=0,
-        kSidesOffset=layout.left_sides_offset,
+        kSidesOffset=0,
+        kReadsWholeWords=layout.left.is_16_bit_along_depth or tiling.reorders,
         kSwizzled=plan.swizzles_left,
         kReadOnce=layout.column_tiles == 1 and tiling.once,
     )
     right = _constants(
-        kTileOffset=layout.right_tile_offset,
-        kSidesOffset=layout.right_sides_offset,
+        kTileOffset=layout.left.payload_bytes,
+        kSidesOffset=layout.left.side_bytes,
+        kReadsWholeWords=layout.right.is_16_bit_along_depth,
         kSwizzled=True,
         kReadOnce=layout.row_tiles == 1,
     )
@@ -42,18 +76,13 @@ def generate(plan: Plan) -> KernelSource:
         *result_functions(layout.problem),
         *_wgmma(layout),
     ]
-    declarations = "\n".join(
-        [
-            '#include "hopper/dot.cuh"',
-            "using namespace dotopt;",
-            *buffers_struct(plan.region),
-            *struct("Config", config),
-        ]
+    declarations = f"#define X {tiling.x}\n"+_declarations(
+        "hopper/dot.cuh", [*buffers_struct(plan.region), *struct("Config", config)]
     )
-    digest = hashlib.sha256(f"{declarations}{tiling}".encode()).hexdigest()[:8]
     split = f"_split{tiling.split}" if tiling.split > 1 else ""
-    name = f"dotopt_wgmma_{tiling.rows}x{tiling.columns}x{tiling.depth}{split}_{digest}"
-    return KernelSource(name, "\n".join([declarations, *_entry_point(plan, name), ""]), "sm_90a")
+    shape = f"{tiling.rows}x{tiling.columns}x{tiling.depth}{split}"
+    name = f"dotopt_wgmma_{shape}_{_digest(declarations + str(tiling))}"
+    return KernelSource(name, "\n".join([declarations, *_entry_point(plan, name), ""]), ARCHITECTURE)
 
 
 def _constants(**values: int) -> list[str]:
@@ -75,6 +104,9 @@ def _feed(tile: Tile) -> list[str]:
         kBoxLines=tile.box_lines,
         kSideCount=len(tile.feed.sides),
         kSideSpan=tile.side_span,
+        kSideSpans=tile.side_spans,
+        kSideSpanBytes=tile.side_span_bytes,
+        kSidesDepthContiguous=tile.feed.sides_depth_contiguous,
     )
     return [*constants, *prologue_functions(tile.feed)]
 
@@ -90,15 +122,20 @@ def _schedule(layout: Layout) -> list[str]:
         kBandTiles=tiling.band,
         kBlockDepth=problem.block.depth if problem.block else 0,
         kDrainsEachStage=tiling.drains,
+        kReordersDepth=tiling.reorders,
         kConvertsRight=problem.right.has_prologue,
         kStoresQuads=problem.stores_quads,
         kProducerRegisters=producer_registers,
         kConsumerRegisters=consumer_registers,
         kStageBytes=layout.stage_bytes,
+        kSideBuffers=layout.side_buffers,
+        kSideDepth=layout.side_depth,
+        kSideRingOffset=layout.side_ring_offset,
+        kSideBufferBytes=layout.side_buffer_bytes,
         kConvertedOffset=layout.converted_offset,
         kPartialSumsOffset=layout.partial_sums_offset,
         kPartialSumsReuseRing=layout.partial_sums_reuse_ring,
-        kBarriersOffset=layout.barriers_offset,
+        kControlOffset=layout.control_offset,
     )
 
 

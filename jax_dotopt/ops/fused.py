@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
@@ -19,11 +20,15 @@ fused_p = Primitive("dotopt_fused")
 def _lower(
     ctx: mlir.LoweringRuleContext, *operands: Any, plan: Plan, carries_code: bool
 ) -> Sequence[Any]:
-    code = compile_kernel(generate(plan))
-    attributes = launcher.call_attributes([plan.launch(code.name)], [code], carry_code=carries_code)
+    codes = [compile_kernel(source) for source in generate(plan)]
+    steps = plan.steps([code.name for code in codes])
+    attributes = launcher.call_attributes(steps, codes, carry_code=carries_code)
+    results = list(ctx.avals_out)
+    if plan.scratch_bytes:
+        results.append(jax.core.ShapedArray((plan.scratch_bytes // 16, 16), np.dtype(np.uint8)))
     minor_to_major = [array.layout[::-1] for array in plan.region.inputs]
     call = jax.ffi.ffi_lowering(launcher.CALL_TARGET, operand_layouts=minor_to_major)
-    return call(ctx, *operands, **attributes)  # type: ignore[no-any-return]
+    return call(ctx.replace(avals_out=results), *operands, **attributes)[: len(ctx.avals_out)]
 
 
 mlir.register_lowering(fused_p, _lower)

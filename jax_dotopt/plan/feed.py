@@ -44,6 +44,12 @@ class Feed:
         """The side values are constant over runs of this much depth; 0 means all of it."""
         return gcd(*(span(side, self.operand.depth) for side in self.sides))
 
+    @property
+    def sides_depth_contiguous(self) -> bool:
+        """Whether the first array of side values is stored with its groups side by side."""
+        indices = [load.index for side in self.sides for load in loads(side) if load.index.terms]
+        return bool(indices) and indices[0].terms[0][0].source == self.operand.depth
+
 
 def make_feed(operand: Operand, block: Block | None = None, other: Axis | None = None) -> Feed:
     """`block`'s values that do not vary along the `other` operand's axis are staged too."""

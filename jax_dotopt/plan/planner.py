@@ -1,6 +1,7 @@
 """Decides whether and how a Region runs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from jax_dotopt.config import Overrides
@@ -12,6 +13,8 @@ from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from jax_dotopt.plan.target import Target
 from jax_dotopt.plan.tiling import Layout, Tile, Tiling, ceil_div
 
+REORDER_THREADS = 256
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -20,21 +23,34 @@ class Plan:
     layout: Layout
     swizzles_left: bool
 
-    def launch(self, kernel: str) -> Launch:
+    @property
+    def scratch_bytes(self) -> int:
+        """For the reordered copy of the right operand. It is the call's last result."""
+        right = self.layout.problem.right
+        return 2 * right.extent * right.depth if self.layout.tiling.reorders else 0
+
+    def steps(self, kernels: Sequence[str]) -> list[Launch]:
+        """`kernels` names the dot's kernel, then the reordering one if the plan has it."""
         layout, tiling = self.layout, self.layout.tiling
-        buffers = range(len(self.region.inputs) + len(self.region.outputs))
-        return Launch(
-            kernel,
+        buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
+        left, right = _tensor_map(layout.left, self.swizzles_left, tiling.promotion), _tensor_map(layout.right, True, 128)
+        launches = []
+        if tiling.reorders:
+            scratch, octets = Address(len(buffers)), self.scratch_bytes // 16
+            grid = (ceil_div(octets, REORDER_THREADS), 1, 1)
+            source = Address(right.address.buffer)
+            launches.append(Launch(kernels[1], grid, (REORDER_THREADS, 1, 1), (source, scratch)))
+            right = replace(right, address=scratch, byte_strides=(right.shape[0],))
+        dot = Launch(
+            kernels[0],
             grid=(layout.clusters * tiling.split, 1, 1),
             block=(tiling.threads, 1, 1),
-            arguments=(
-                _tensor_map(layout.left, self.swizzles_left, tiling.promotion),
-                _tensor_map(layout.right, True, 128),
-                *map(Address, buffers),
-            ),
+            arguments=(left, right, *buffers),
             shared_bytes=layout.shared_bytes,
             cluster=(tiling.split, 1, 1),
+            dependent=tiling.reorders and not tiling.x&1,
         )
+        return [*launches, dot]
 
 
 @lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ from jax_dotopt.ir.region import Block, Output, Refusal, Region
 from jax_dotopt.plan.feed import MMA_DEPTH, Feed, make_feed
 
 QUAD_ROWS = 4
+CHUNK_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Problem:
     right: Feed
     block: Block | None
     output: Output
+
+    @property
+    def can_reorder(self) -> bool:
+        """Whether it helps, and is right, to permute K within each run of 32."""
+        left, right = self.left, self.right
+        is_packed_along_depth = left.depth_contiguous and left.bits < 16
+        is_plain = right.depth_contiguous and not right.has_prologue
+        whole_runs = left.depth % CHUNK_DEPTH == left.side_span % CHUNK_DEPTH == 0
+        return is_packed_along_depth and is_plain and whole_runs
 
     @property
     def stores_quads(self) -> bool:

@@ -5,23 +5,26 @@ from functools import cached_property
 from math import gcd
 
 from jax_dotopt.plan.feed import Feed
-from jax_dotopt.plan.problem import Problem
+from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem
 from jax_dotopt.plan.target import Target
 
 WARPGROUP_LANES = 128
 WARPGROUP_ROWS = 128
-CHUNK_DEPTH = 32
-SWIZZLE_PERIOD = 1024
 WIDEST_SWIZZLE = 128
 MAX_BOX_LINES = 256
 CORE_REGISTERS = 65536
 RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 PRODUCER_REGISTERS = 56
 MAX_REGISTERS = 232
+SIDE_WORDS = 8  # for each row of a buffer of side values
 
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -38,9 +41,11 @@ class Tiling:
     split: int = 1  # blocks of a cluster that share a tile, each with a range of K
     blocks_per_core: int = 1
     drains: bool = False  # finish and free each stage before the next one is awaited
+    reorders: bool = False  # copy the right operand first, with K in the left operand's order
     band: int = 8  # column tiles that run together
     promotion: int = 128
     once: bool = True
+    x: int = 0
 
     @property
     def consumer_warpgroups(self) -> int:
@@ -66,15 +71,20 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Tile:
-    """One operand's part of a stage."""
+    """One operand's part of a stage, and of a buffer of side values."""
 
     feed: Feed
     extent: int
     depth: int
+    side_depth: int  # what a buffer of side values covers
 
     @property
     def lines(self) -> int:
         return self.extent if self.feed.depth_contiguous else self.depth
+
+    @property
+    def is_16_bit_along_depth(self) -> bool:
+        return self.feed.depth_contiguous and self.feed.bits == 16
 
     @property
     def payload_bytes(self) -> int:
@@ -93,8 +103,17 @@ class Tile:
         return gcd(self.feed.side_span, self.depth)
 
     @property
+    def side_spans(self) -> int:
+        return self.side_depth // self.side_span if self.feed.side_span else 1
+
+    @property
+    def side_span_bytes(self) -> int:
+        padding = 16  # puts the spans of one row in different banks
+        return 4 * len(self.feed.sides) * self.extent + padding if self.feed.sides else 0
+
+    @property
     def side_bytes(self) -> int:
-        return 4 * len(self.feed.sides) * self.extent * self.depth // self.side_span
+        return self.side_spans * self.side_span_bytes
 
 
 @dataclass(frozen=True)
@@ -107,11 +126,34 @@ class Layout:
 
     @cached_property
     def left(self) -> Tile:
-        return Tile(self.problem.left, self.tiling.rows, self.tiling.depth)
+        return Tile(self.problem.left, self.tiling.rows, self.tiling.depth, self.side_depth)
 
     @cached_property
     def right(self) -> Tile:
-        return Tile(self.problem.right, self.tiling.columns, self.tiling.depth)
+        return Tile(self.problem.right, self.tiling.columns, self.tiling.depth, self.side_depth)
+
+    @property
+    def block_steps(self) -> int:
+        """The most stages that one block takes for one tile."""
+        return ceil_div(self.steps, self.tiling.split)
+
+    @cached_property
+    def side_depth(self) -> int:
+        depth, feeds = self.tiling.depth, (self.problem.left, self.problem.right)
+        everything = depth * power_of_two(self.block_steps)
+        limits = [
+            max(gcd(feed.side_span, depth) * SIDE_WORDS // power_of_two(len(feed.sides)), depth)
+            for feed in feeds
+            if feed.side_span
+        ]
+        return min([everything, *limits])
+
+    @property
+    def side_buffers(self) -> int:
+        if not (self.problem.left.sides or self.problem.right.sides):
+            return 0
+        filled_once = self.side_depth >= self.block_steps * self.tiling.depth
+        return 1 if filled_once and self.clusters == self.tiles else 2
 
     @property
     def row_tiles(self) -> int:
@@ -136,33 +178,29 @@ class Layout:
             return self.tiles
         return min(self.tiles, self.target.cores * self.tiling.blocks_per_core)
 
-    # A stage holds: left payload, right payload, left sides, right sides.
-    # Shared memory holds: the stages, the converted right operand, partial sums, barriers.
-
-    @property
-    def right_tile_offset(self) -> int:
-        return self.left.payload_bytes
-
-    @property
-    def left_sides_offset(self) -> int:
-        return self.right_tile_offset + self.right.payload_bytes
-
-    @property
-    def right_sides_offset(self) -> int:
-        return self.left_sides_offset + self.left.side_bytes
+    # Shared memory holds: the stages (left payload, right payload), the converted right operand,
+    # the buffers of side values (left, right), partial sums, and control words.
 
     @cached_property
     def stage_bytes(self) -> int:
-        return round_up(self.right_sides_offset + self.right.side_bytes, SWIZZLE_PERIOD)
+        return self.left.payload_bytes + self.right.payload_bytes
 
     @property
     def converted_offset(self) -> int:
         return self.tiling.stages * self.stage_bytes
 
     @property
-    def _ring_end(self) -> int:
+    def side_ring_offset(self) -> int:
         converted = 2 * self.tiling.columns * self.tiling.depth * self.problem.right.has_prologue
         return self.converted_offset + converted
+
+    @property
+    def side_buffer_bytes(self) -> int:
+        return self.left.side_bytes + self.right.side_bytes
+
+    @cached_property
+    def _ring_end(self) -> int:
+        return self.side_ring_offset + self.side_buffers * self.side_buffer_bytes
 
     @property
     def _partial_sums_bytes(self) -> int:
@@ -172,18 +210,21 @@ class Layout:
         return 16 * self.tiling.parts * ceil_div(quads, self.tiling.split)
 
     @property
-    def _barriers_bytes(self) -> int:
-        return 8 * (2 * self.tiling.stages + 1)
+    def _control_bytes(self) -> int:
+        return 8 * (2 + 2 * (self.tiling.stages + self.side_buffers))
+
+    def _shared_for_each(self, blocks_per_core: int) -> int:
+        core_bytes = self.target.shared_bytes + RESERVED_SHARED_BYTES
+        return core_bytes // blocks_per_core - RESERVED_SHARED_BYTES
 
     @property
     def _shared_limit(self) -> int:
-        core_bytes = self.target.shared_bytes + RESERVED_SHARED_BYTES
-        return core_bytes // self.tiling.blocks_per_core - RESERVED_SHARED_BYTES
+        return self._shared_for_each(self.tiling.blocks_per_core)
 
     @property
     def partial_sums_reuse_ring(self) -> bool:
         """Reuse costs a barrier across the cluster, so it is for when there is no room."""
-        apart = self._ring_end + self._partial_sums_bytes + self._barriers_bytes
+        apart = self._ring_end + self._partial_sums_bytes + self._control_bytes
         return apart > self._shared_limit
 
     @property
@@ -191,18 +232,20 @@ class Layout:
         return 0 if self.partial_sums_reuse_ring else self._ring_end
 
     @property
-    def barriers_offset(self) -> int:
+    def control_offset(self) -> int:
         return max(self._ring_end, self.partial_sums_offset + self._partial_sums_bytes)
 
     @property
     def shared_bytes(self) -> int:
-        return self.barriers_offset + self._barriers_bytes
+        """Enough to keep one more block off the core, where it would leave another core idle."""
+        crowds_out = self._shared_for_each(self.tiling.blocks_per_core + 1) + 1
+        return max(self.control_offset + self._control_bytes, crowds_out)
 
     @property
     def _registers_needed(self) -> int:
         left = self.problem.left
         accumulators = self.tiling.columns * (2 if self.problem.block else 1)
-        stored_codes = 16 if left.depth_contiguous else left.bits
+        stored_codes = 16 if left.depth_contiguous and not self.tiling.reorders else left.bits
         fragments, addresses = 32, 20
         return accumulators + fragments + stored_codes + 4 * len(left.sides) + addresses
 
@@ -223,6 +266,7 @@ class Layout:
         )
         return (
             whole_blocks
+            and (self.problem.can_reorder or not tiling.reorders)
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and self.steps >= tiling.split
             and self.shared_bytes <= self._shared_limit

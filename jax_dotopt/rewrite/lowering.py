@@ -29,7 +29,7 @@ def rewrite_program(jaxpr: Any, backend: Any, device_count: int) -> Any:
     """The jaxpr to lower in place of `jaxpr`, with its kernels compiled."""
     rewriter = Rewriter(default_target(backend), config.current_overrides())
     rewritten = rewriter.rewrite(jaxpr, Scope(SEVERAL_DEVICES if device_count > 1 else None))
-    if sources := [dot.code for dot in rewriter.dots if dot.code]:
+    if sources := [source for dot in rewriter.dots for source in dot.sources]:
         launcher.register()
         compile_kernels(sources)
     if rewriter.dots and config.environment_switch("JAX_DOTOPT_LOG"):

@@ -13,7 +13,11 @@ class DotReport:
     operands: str
     reason: str  # for the choice of sides if it is fused, else for leaving it with XLA
     swapped: bool = False
-    code: KernelSource | None = field(default=None, repr=False)
+    sources: tuple[KernelSource, ...] = field(default=(), repr=False)  # the dot's kernel first
+
+    @property
+    def code(self) -> KernelSource | None:
+        return self.sources[0] if self.sources else None
 
     @property
     def fused(self) -> bool:

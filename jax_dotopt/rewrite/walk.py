@@ -63,10 +63,10 @@ class Rewriter:
         body, constants = open_jaxpr(jaxpr)
         graph = Graph(body, can_hold_constants=scope.can_hold_constants)
         replaced: dict[int, JaxprEqn] = {}
-        kernels: set[str] = set()
+        carried: set[Plan] = set()
         for position, eqn in enumerate(graph.eqns):
             if eqn.primitive.name == "dot_general":
-                replaced |= self._fuse(graph, position, scope, kernels)
+                replaced |= self._fuse(graph, position, scope, carried)
             elif (entered := self._enter(eqn, scope)) is not eqn:
                 replaced[position] = entered
         if not replaced:
@@ -97,7 +97,7 @@ class Rewriter:
         return eqn.replace(params=params) if changed else eqn
 
     def _fuse(
-        self, graph: Graph, position: int, scope: Scope, kernels: set[str]
+        self, graph: Graph, position: int, scope: Scope, carried: set[Plan]
     ) -> dict[int, JaxprEqn]:
         dot = graph.eqns[position]
         source = _source_line(dot)
@@ -108,11 +108,11 @@ class Rewriter:
             self.dots.append(DotReport(source, operands, str(refusal)))
             return {}
         match.claim(graph)
-        code = generate(plan)
-        self.dots.append(DotReport(source, operands, plan.sides.reason, plan.sides.swapped, code))
+        sides, sources = plan.sides, generate(plan)
+        self.dots.append(DotReport(source, operands, sides.reason, sides.swapped, sources))
         # One call in each body carries the code, for executables that are saved and loaded.
-        params = {"plan": plan, "carries_code": code.name not in kernels}
-        kernels.add(code.name)
+        params = {"plan": plan, "carries_code": plan not in carried}
+        carried.add(plan)
         call = dot.replace(
             primitive=fused_p, invars=list(match.arguments), outvars=[match.result], params=params
         )

@@ -17,6 +17,19 @@ struct Accumulator {
     return halves[slot / 2][index / 2 * 4 + slot % 2 * 2 + index % 2];
   }
 
+  // Waits for every wgmma. The ptxas of CUDA 13.0 can move a read of the sums above that wait,
+  // so they are made to depend on a zero that is loaded after it.
+  DOTOPT_INLINE void settle(u32 zero_address) {
+    wgmma_wait<0>();
+    pin(halves);
+    const float zero = load_shared_volatile(zero_address);
+#pragma unroll
+    for (u32 i = 0; i < 2 * kLaneColumns; ++i) {
+      halves[0][i] += zero;
+      halves[1][i] += zero;
+    }
+  }
+
   // The column of the instruction that the lane's `index`th column is.
   static DOTOPT_INLINE u32 position(u32 index, Lane lane) {
     return index / 2 * 8 + 2 * lane.pair + index % 2;

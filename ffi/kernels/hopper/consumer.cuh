@@ -12,22 +12,21 @@ class Consumer {
   using Right = typename Config::Right;
   static constexpr u32 kSliceDepth = Seat<Config>::kSliceDepth;
   static constexpr u32 kBlockDepth = Config::kBlockDepth;  // 0 unless blocks have an expression
+  static constexpr bool kHasSides = Config::kSideBuffers > 0;
   static constexpr u32 kMmaDepth = 16;
   static_assert(kSliceDepth % (2 * kChunkDepth) == 0, "the two fragments take turns");
 
  public:
   DOTOPT_INLINE Consumer(u32 shared, Seat<Config> seat)
       : seat_(seat),
-        ring_{shared},
+        stages_{shared},
+        sides_{shared},
         left_(seat.first_row(), seat.first_depth(), seat.lane),
         right_(shared, seat) {}
 
   template <class Buffers>
-  DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, u32 row,
-                              u32 column) {
-    const u32 rank = Schedule<Config>::rank();
-    const u32 begin = Schedule<Config>::first_depth(rank);
-    const u32 end = Schedule<Config>::first_depth(rank + 1);
+  DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, Corner tile) {
+    const u32 begin = Schedule<Config>::begin(), end = Schedule<Config>::end();
     total = {};
     pin(total.halves);
     Accumulator<Config> block = {};
@@ -36,14 +35,17 @@ class Consumer {
 
 #pragma unroll 1
     for (u32 stage_start = begin; stage_start < end; stage_start += Left::kTileDepth) {
-      const u32 slice_start = stage_start + seat_.first_depth();
-      ring_.full().wait(ring_.lap);
-      const auto right = right_.prepare(ring_.stage(), slice_start);
-      left_.begin(ring_.stage());
+      const u32 side_depth = (stage_start - begin) % Config::kSideDepth;
+      if (kHasSides && side_depth == 0) sides_.full().wait(sides_.lap);
+      stages_.full().wait(stages_.lap);
+      const Slice slice{stages_.buffer(), sides_.buffer(), side_depth,
+                        stage_start + seat_.first_depth()};
+      const auto right = right_.prepare(slice);
+      left_.begin(slice);
 #pragma unroll
       for (u32 depth = 0; depth < kSliceDepth; depth += kChunkDepth) {
         Fragment& fragment = fragments[depth / kChunkDepth % 2];
-        left_.convert(fragment, slice_start, depth);
+        left_.convert(fragment, slice, depth);
         if constexpr (kBlockDepth == 0) {
           issue(total, fragment, right, depth, true);
         } else {
@@ -54,22 +56,25 @@ class Consumer {
         if (!Config::kDrainsEachStage && depth == 0 && stage_start != begin) release(last_stage);
         if constexpr (kBlockDepth != 0) {
           if ((depth + kChunkDepth) % kBlockDepth == 0) {
-            add_block(total, block, buffers, row, column, slice_start + depth);
+            add_block(total, block, buffers, tile, slice.start + depth);
           }
         }
       }
-      last_stage = ring_.empty();
-      ring_.advance();
+      last_stage = stages_.empty();
+      stages_.advance();
+      const bool sides_used_up = side_depth + Left::kTileDepth == Config::kSideDepth ||
+                                 stage_start + Left::kTileDepth == end;
+      if (kHasSides && sides_used_up) {
+        release(sides_.empty());
+        sides_.advance();
+      }
       if constexpr (Config::kDrainsEachStage) {
         wgmma_wait<0>();
         release(last_stage);
       }
     }
-    if constexpr (!Config::kDrainsEachStage) {
-      wgmma_wait<0>();
-      release(last_stage);
-    }
-    pin(total.halves);
+    if constexpr (kBlockDepth == 0) total.settle(zero());
+    if constexpr (!Config::kDrainsEachStage) release(last_stage);
   }
 
  private:
@@ -94,18 +99,17 @@ class Consumer {
 
   template <class Buffers>
   DOTOPT_INLINE void add_block(Accumulator<Config>& total, Accumulator<Config>& block,
-                               const Buffers& buffers, u32 row, u32 column, u32 depth) {
-    wgmma_wait<0>();
-    pin(block.halves);
+                               const Buffers& buffers, Corner tile, u32 depth) {
+    block.settle(zero());
     const bool inside = Left::kDepth % Left::kTileDepth == 0 || depth < Left::kDepth;
 #pragma unroll
     for (u32 index = 0; index < Accumulator<Config>::kLaneColumns; ++index) {
       const u32 position = Accumulator<Config>::position(index, seat_.lane);
-      const u32 at_column = smaller(column + right_.column(position), Right::kExtent - 1);
+      const u32 at_column = smaller(tile.column + right_.column(position), Right::kExtent - 1);
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) {
         const u32 at_row =
-            row_inside<Left::kExtent>(row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
+            row_inside<Left::kExtent>(tile.row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
         const float term =
             Config::block_term(buffers, at_row, at_column, smaller(depth, Left::kDepth - 1),
                                block.at(slot, index), left_.sides.words, slot);
@@ -114,12 +118,15 @@ class Consumer {
     }
   }
 
-  DOTOPT_INLINE void release(Barrier stage) const {
-    if (seat_.lane.index == 0) stage.arrive();
+  DOTOPT_INLINE u32 zero() const { return Control<Config>{stages_.shared}.zero(); }
+
+  DOTOPT_INLINE void release(Barrier empty) const {
+    if (seat_.lane.index == 0) empty.arrive();
   }
 
   const Seat<Config> seat_;
-  Ring<Config> ring_;
+  StageRing<Config> stages_;
+  SideRing<Config> sides_;
   Prologue<Left, kSliceDepth> left_;
   RightOperand<Config> right_;
 };

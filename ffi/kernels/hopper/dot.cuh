@@ -26,22 +26,32 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
   const u32 warp = __shfl_sync(~0u, threadIdx.x / kWarpLanes, 0);
   const u32 lane = threadIdx.x % kWarpLanes;
 
+  // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
   if (warp < kWarpgroupWarps) {
+    constexpr u32 kSideThreads = Producer<Config>::kSideWarps * kWarpLanes;
     if (elect_one_lane()) {
-      prefetch(left);
-      prefetch(right);
-      Producer<Config>::init_barriers(shared, warp);
-      if (kClustered && warp == kWarpgroupWarps - 1) {
-        Epilogue<Config>::expect_partial_sums(Ring<Config>{shared}.partial_sums_received());
+      if (warp == 0) {
+        prefetch(left);
+        prefetch(right);
+        StageRing<Config>::init(shared, 1, Seat<Config>::kWarps);
+      } else if (warp == 1) {
+        SideRing<Config>::init(shared, kSideThreads, Seat<Config>::kWarps);
+      } else if (warp == 2) {
+        Epilogue<Config>::init(Control<Config>{shared});
       }
       publish_barriers();
     }
     __syncwarp();
-    // A producer warp uses only the barriers that it set up, so it need not wait for the others.
     named_barrier_arrive(kStartBarrier, kThreads);
     if constexpr (kClustered) cluster_arrive_relaxed();
     if constexpr (kMovesRegisters) give_up_registers<Config::kProducerRegisters>();
-    Producer<Config>::run(left, right, buffers, shared, warp, lane);
+    if (warp == 0) {
+      if (elect_one_lane()) Producer<Config>::load_payloads(left, right, shared);
+      __syncwarp();
+    } else if constexpr (Config::kSideBuffers > 0) {
+      named_barrier_sync(kSideWarpsBarrier, kSideThreads);
+      Producer<Config>::stage_sides(buffers, shared, threadIdx.x - kWarpLanes);
+    }
     if constexpr (kClustered) cluster_wait();
   } else {
     if constexpr (kMovesRegisters) claim_registers<Config::kConsumerRegisters>();
@@ -49,10 +59,10 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
     const Seat<Config> seat{warp - kWarpgroupWarps, Lane(lane)};
     Consumer<Config> consumer(shared, seat);
     named_barrier_sync(kStartBarrier, kThreads);
-    Schedule<Config>::for_each_tile([&](u32 row, u32 column) {
+    Schedule<Config>::for_each_tile([&](Corner tile) {
       Accumulator<Config> sums;
-      consumer.multiply(sums, buffers, row, column);
-      Epilogue<Config>::run(sums, buffers, shared, seat, row, column);
+      consumer.multiply(sums, buffers, tile);
+      Epilogue<Config>::run(sums, buffers, shared, seat, tile.row, tile.column);
     });
   }
 }

@@ -22,9 +22,12 @@ class Epilogue {
   static constexpr u32 kItemsPerBlock = ceil_div(kItems, Config::kSplit);
 
  public:
-  static DOTOPT_INLINE void expect_partial_sums(Barrier received) {
-    received.init(1);
-    received.arrive_expecting(kParts * owned_items() * sizeof(Quad));
+  static DOTOPT_INLINE void init(Control<Config> control) {
+    store_shared(control.zero(), 0u);
+    if constexpr (Config::kSplit > 1) {
+      control.partial_sums_received().init(1);
+      control.partial_sums_received().arrive_expecting(kParts * owned_items() * sizeof(Quad));
+    }
   }
 
   template <class Buffers>
@@ -64,7 +67,7 @@ class Epilogue {
 
   // Pushing to the owner takes one trip across the cluster; pulling would take two and a barrier.
   static DOTOPT_INLINE void exchange(Accumulator<Config>& sums, u32 shared, Seat<Config> seat) {
-    const Barrier received = Ring<Config>{shared}.partial_sums_received();
+    const Barrier received = Control<Config>{shared}.partial_sums_received();
     if constexpr (Config::kSplit > 1) {
       if constexpr (Config::kPartialSumsReuseRing) cluster_arrive();
       cluster_wait();

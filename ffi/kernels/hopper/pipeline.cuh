@@ -1,4 +1,4 @@
-// What the producer and the consumers agree on: the order of tiles, and the ring of stages.
+// What the producer and the consumers agree on: the order of tiles, and the rings of buffers.
 #pragma once
 
 #include "hopper/readers.cuh"
@@ -9,7 +9,12 @@ namespace dotopt {
 // Named barriers. Each depth group has one from kFirstGroupBarrier on.
 constexpr u32 kStartBarrier = 0;
 constexpr u32 kConsumersBarrier = 1;
-constexpr u32 kFirstGroupBarrier = 2;
+constexpr u32 kSideWarpsBarrier = 2;
+constexpr u32 kFirstGroupBarrier = 3;
+
+struct Corner {
+  u32 row, column;
+};
 
 template <class Config>
 struct Schedule {
@@ -22,54 +27,92 @@ struct Schedule {
 
   // The blocks of a cluster share a tile, and each takes a range of its depth.
   static DOTOPT_INLINE u32 rank() { return blockIdx.x % Config::kSplit; }
-  static DOTOPT_INLINE u32 first_depth(u32 rank) {
-    return kSteps * rank / Config::kSplit * Left::kTileDepth;
+  static DOTOPT_INLINE u32 begin() { return kSteps * rank() / Config::kSplit * Left::kTileDepth; }
+  static DOTOPT_INLINE u32 end() {
+    return kSteps * (rank() + 1) / Config::kSplit * Left::kTileDepth;
   }
 
-  // Calls visit(first row, first column) for each of this block's tiles. Tiles that run together
-  // lie in a band of columns, so that they share both operands in L2.
+  static DOTOPT_INLINE u32 first_tile() { return blockIdx.x / Config::kSplit; }
+
+  // Tiles that run together lie in a band of columns, so that they share both operands in L2.
+  static DOTOPT_INLINE Corner corner(u32 tile) {
+    if constexpr (kColumnTiles == 1) return {tile * Left::kTileExtent, 0};
+    constexpr u32 kBand = smaller(Config::kBandTiles, kColumnTiles);
+    const u32 first_in_band = tile / (kBand * kRowTiles) * kBand;
+    const u32 within = tile % (kBand * kRowTiles);
+    const u32 width =
+        kColumnTiles % kBand == 0 ? kBand : smaller(kBand, kColumnTiles - first_in_band);
+    return {within / width * Left::kTileExtent,
+            (first_in_band + within % width) * Right::kTileExtent};
+  }
+
   template <class Visit>
   static DOTOPT_INLINE void for_each_tile(Visit visit) {
-    constexpr u32 kBand = smaller(Config::kBandTiles, kColumnTiles);
     constexpr u32 kTiles = kRowTiles * kColumnTiles;
-    u32 tile = blockIdx.x / Config::kSplit;
+    u32 tile = first_tile();
 #pragma unroll 1
     do {
-      const u32 first_in_band = tile / (kBand * kRowTiles) * kBand;
-      const u32 within = tile % (kBand * kRowTiles);
-      const u32 width =
-          kColumnTiles % kBand == 0 ? kBand : smaller(kBand, kColumnTiles - first_in_band);
-      visit(within / width * Left::kTileExtent,
-            (first_in_band + within % width) * Right::kTileExtent);
+      visit(corner(tile));
       tile += Config::kClusters;
     } while (Config::kClusters < kTiles && tile < kTiles);
   }
 };
 
-// A position in the ring. Shared memory holds the stages, then their barriers.
-template <class Config>
+// A position in a ring of buffers, each with one barrier that says full and one that says empty.
+template <u32 kSlots, u32 kOffset, u32 kSlotBytes, u32 kBarriersOffset>
 struct Ring {
+  static constexpr u32 kBarriersEnd = kBarriersOffset + 2 * kSlots * Barrier::kBytes;
+
   u32 shared;
   u32 slot = 0;
   u32 lap = 0;  // modulo two
 
-  DOTOPT_INLINE u32 stage() const { return shared + slot * Config::kStageBytes; }
-  DOTOPT_INLINE Barrier full() const { return barrier(slot); }
-  DOTOPT_INLINE Barrier empty() const { return barrier(Config::kStages + slot); }
-  DOTOPT_INLINE Barrier partial_sums_received() const { return barrier(2 * Config::kStages); }
+  DOTOPT_INLINE u32 buffer() const { return shared + kOffset + slot * kSlotBytes; }
+  DOTOPT_INLINE Barrier full() const {
+    return {shared + kBarriersOffset + slot * Barrier::kBytes};
+  }
+  DOTOPT_INLINE Barrier empty() const { return {full().address + kSlots * Barrier::kBytes}; }
 
   DOTOPT_INLINE void advance() {
-    if (++slot == Config::kStages) {
+    if (++slot == kSlots) {
       slot = 0;
       lap ^= 1;
     }
   }
 
- private:
-  DOTOPT_INLINE Barrier barrier(u32 index) const {
-    return {shared + Config::kBarriersOffset + index * Barrier::kBytes};
+  static DOTOPT_INLINE void init(u32 shared, u32 writers, u32 readers) {
+#pragma unroll
+    for (u32 slot = 0; slot < kSlots; ++slot) {
+      Ring{shared, slot}.full().init(writers);
+      Ring{shared, slot}.empty().init(readers);
+    }
   }
 };
+
+// The control words: a zero, the barrier for partial sums, then the barriers of the two rings.
+template <class Config>
+struct Control {
+  static constexpr u32 kRingsOffset = Config::kControlOffset + 2 * Barrier::kBytes;
+  u32 shared;
+
+  DOTOPT_INLINE u32 zero() const { return shared + Config::kControlOffset; }
+  DOTOPT_INLINE Barrier partial_sums_received() const { return {zero() + Barrier::kBytes}; }
+};
+
+template <class Config>
+using StageRing = Ring<Config::kStages, 0, Config::kStageBytes, Control<Config>::kRingsOffset>;
+
+template <class Config>
+using SideRing = Ring<Config::kSideBuffers, Config::kSideRingOffset, Config::kSideBufferBytes,
+                      StageRing<Config>::kBarriersEnd>;
+
+// A row of the quad at `first`, moved inside the array. Results of outside rows are never stored.
+template <u32 kExtent>
+DOTOPT_INLINE u32 row_inside(u32 first, u32 within) {
+  // Moving the quad whole lets its four loads share one address.
+  if constexpr (kExtent % kQuadRows == 0) return smaller(first, kExtent - kQuadRows) + within;
+  return smaller(first + within, kExtent - 1);
+}
 
 // Where a consumer thread works. A warpgroup takes 128 rows of one slice of each stage's depth.
 template <class Config>

@@ -1,11 +1,9 @@
-// The warpgroup that fills the ring: payloads by TMA, side values by plain loads.
-//
-// Each warp owns every fourth slot. So the latency of side loads overlaps across warps, and a warp
-// sees every phase of its own barriers, which a wait on parity needs.
+// The warpgroup that feeds the consumers: one warp issues TMA, the other three stage side values.
 #pragma once
 
 #include "hopper/pipeline.cuh"
 #include "hopper/sides.cuh"
+#include "ptx/launch.cuh"
 
 namespace dotopt {
 
@@ -13,43 +11,56 @@ template <class Config>
 struct Producer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
-  static constexpr bool kHasSides = Left::kSideCount + Right::kSideCount > 0;
+  static constexpr u32 kSideWarps = kWarpgroupWarps - 1;
 
-  static DOTOPT_INLINE void init_barriers(u32 shared, u32 warp) {
+  // For one lane.
+  static DOTOPT_INLINE void load_payloads(const TensorMap& left, const TensorMap& right,
+                                          u32 shared) {
+    // The first lap's left tiles go out at once, since the right operand may not be written yet.
+    constexpr u32 kEarly = smaller(Config::kStages, Schedule<Config>::kSteps / Config::kSplit);
+    StageRing<Config> ring{shared};
+    const auto load_left = [&](StageRing<Config> at, u32 row, u32 depth) {
+      at.full().arrive_expecting(Tile<Left>::kBytes + Tile<Right>::kBytes);
+      Tile<Left>::load(at.buffer() + Left::kTileOffset, left, row, depth, at.full());
+    };
+    const u32 begin = Schedule<Config>::begin();
+    u32 loaded_until = begin;
+    if constexpr (Config::kReordersDepth) {
+      const u32 row = Schedule<Config>::corner(Schedule<Config>::first_tile()).row;
 #pragma unroll
-    for (u32 first = 0; first < Config::kStages; first += kWarpgroupWarps) {
-      const Ring<Config> ring{shared, first + warp};
-      if (ring.slot < Config::kStages) {
-        ring.full().init(kHasSides ? 2 : 1);
-        ring.empty().init(Seat<Config>::kWarps);
+      for (u32 slot = 0; slot < kEarly; ++slot, loaded_until += Left::kTileDepth) {
+        load_left({shared, slot}, row, loaded_until);
       }
+      wait_for_previous_kernel();
     }
+    Schedule<Config>::for_each_tile([&](Corner tile) {
+#pragma unroll 1
+      for (u32 depth = begin; depth < Schedule<Config>::end(); depth += Left::kTileDepth) {
+        if (depth >= loaded_until) {
+          ring.empty().wait(ring.lap ^ 1);
+          load_left(ring, tile.row, depth);
+        }
+        Tile<Right>::load(ring.buffer() + Right::kTileOffset, right, tile.column, depth,
+                          ring.full());
+        ring.advance();
+      }
+      loaded_until = begin;
+    });
   }
 
   template <class Buffers>
-  static DOTOPT_INLINE void run(const TensorMap& left, const TensorMap& right,
-                                const Buffers& buffers, u32 shared, u32 warp, u32 lane) {
-    Ring<Config> ring{shared};
-    const u32 rank = Schedule<Config>::rank();
-    Schedule<Config>::for_each_tile([&](u32 row, u32 column) {
-      const u32 end = Schedule<Config>::first_depth(rank + 1);
+  static DOTOPT_INLINE void stage_sides(const Buffers& buffers, u32 shared, u32 thread) {
+    constexpr u32 kThreads = kSideWarps * kWarpLanes;
+    SideRing<Config> ring{shared};
+    Schedule<Config>::for_each_tile([&](Corner tile) {
 #pragma unroll 1
-      for (u32 depth = Schedule<Config>::first_depth(rank); depth < end;
-           depth += Left::kTileDepth, ring.advance()) {
-        if (ring.slot % kWarpgroupWarps != warp) continue;
+      for (u32 depth = Schedule<Config>::begin(); depth < Schedule<Config>::end();
+           depth += Config::kSideDepth) {
         ring.empty().wait(ring.lap ^ 1);
-        if (elect_one_lane()) {
-          ring.full().arrive_expecting(Tile<Left>::kBytes + Tile<Right>::kBytes);
-          Tile<Left>::load(ring.stage() + Left::kTileOffset, left, row, depth, ring.full());
-          Tile<Right>::load(ring.stage() + Right::kTileOffset, right, column, depth, ring.full());
-        }
-        __syncwarp();
-        if constexpr (kHasSides) {
-          Sides<Left>::fill(ring.stage() + Left::kSidesOffset, buffers, row, depth, lane);
-          Sides<Right>::fill(ring.stage() + Right::kSidesOffset, buffers, column, depth, lane);
-          __syncwarp();
-          if (lane == 0) ring.full().arrive();
-        }
+        Sides<Left>::template fill<kThreads>(ring.buffer(), buffers, tile.row, depth, thread);
+        Sides<Right>::template fill<kThreads>(ring.buffer(), buffers, tile.column, depth, thread);
+        ring.full().arrive();
+        ring.advance();
       }
     });
   }

@@ -8,6 +8,13 @@ namespace dotopt {
 // The pairs of one chunk, as [octet][slot].
 using Fragment = u32[kChunkOctets][kQuadRows];
 
+// A warpgroup's share of one stage.
+struct Slice {
+  u32 stage, side_buffer;
+  u32 side_depth;  // of the stage, within what the side buffer covers
+  u32 start;       // of the slice, within the dot's depth
+};
+
 template <class Feed, u32 kSliceDepth>
 class Prologue {
  public:
@@ -16,23 +23,21 @@ class Prologue {
   DOTOPT_INLINE Prologue(u32 first_row, u32 first_depth, Lane lane)
       : lane_(lane),
         tile_offset_(Feed::kTileOffset + Reader<Feed>::offset(first_row, first_depth, lane)),
-        sides_offset_(Feed::kSidesOffset + Sides<Feed>::offset(first_depth / Feed::kSideSpan, 0,
-                                                               first_row / kQuadRows + lane.quad)) {
-  }
+        sides_offset_(Sides<Feed>::offset(first_depth, 0, first_row + lane.quad * kQuadRows)) {}
 
-  DOTOPT_INLINE void begin(u32 stage) {
-    tile_ = stage + tile_offset_;
-    sides_ = stage + sides_offset_;
+  DOTOPT_INLINE void begin(Slice slice) {
+    tile_ = slice.stage + tile_offset_;
+    sides_ = slice.side_buffer + sides_offset_ + Sides<Feed>::distance(slice.side_depth);
     reader_.load(tile_, 0);
     sides.load(sides_, 0);
   }
 
-  // Converts the chunk at `depth` of the slice, which itself starts at `slice_start` of the dot.
-  DOTOPT_INLINE void convert(Fragment& fragment, u32 slice_start, u32 depth) {
+  // Converts the chunk at `depth` of the slice.
+  DOTOPT_INLINE void convert(Fragment& fragment, Slice slice, u32 depth) {
 #pragma unroll
     for (u32 octet = 0; octet < kChunkOctets; ++octet) {
       const u32 at = depth + 8 * octet;
-      if (at > 0 && at % Feed::kSideSpan == 0) sides.load(sides_, at / Feed::kSideSpan);
+      if (at > 0 && at % Feed::kSideSpan == 0) sides.load(sides_, at);
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) {
         fragment[octet][slot] = Feed::convert(reader_.codes(slot, octet, lane_), sides.words, slot);
@@ -40,7 +45,7 @@ class Prologue {
     }
     // The next chunk's loads overlap this chunk's multiplication.
     if (depth + kChunkDepth < kSliceDepth) reader_.load(tile_, depth + kChunkDepth);
-    if constexpr (Feed::kDepth % Feed::kTileDepth != 0) zero_tail(fragment, slice_start + depth);
+    if constexpr (Feed::kDepth % Feed::kTileDepth != 0) zero_tail(fragment, slice.start + depth);
   }
 
  private:

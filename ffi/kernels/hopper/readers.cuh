@@ -36,12 +36,13 @@ DOTOPT_INLINE constexpr u32 first_slot_row(u32 quad) {
   return quad * kQuadRows + twist<Feed>(quad);
 }
 
-template <class Feed, bool kDepthContiguous = Feed::kDepthContiguous, u32 kBits = Feed::kBits>
+template <class Feed, bool kDepthContiguous = Feed::kDepthContiguous, u32 kBits = Feed::kBits,
+          bool kWholeWords = Feed::kReadsWholeWords>
 struct Reader;
 
 // A quad of nibbles is one 16-bit element, so the transposing load delivers it as it is.
 template <class Feed>
-struct Reader<Feed, false, 4> {
+struct Reader<Feed, false, 4, false> {
   u32 words[kChunkOctets];
 
   static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
@@ -55,7 +56,7 @@ struct Reader<Feed, false, 4> {
 
 // A wider quad is one or two words, loaded from each of the pair's two lines.
 template <class Feed, u32 kBits>
-struct Reader<Feed, false, kBits> {
+struct Reader<Feed, false, kBits, false> {
   static constexpr u32 kQuadWords = kBits / 8;
   u32 words[kChunkOctets][2][kQuadWords];
 
@@ -79,9 +80,32 @@ struct Reader<Feed, false, kBits> {
   }
 };
 
-// A lane needs one byte of every word, so the four lanes of a quad all load the same words.
+// A lane takes whole words along the depth, and pairs each code of a word's low half with the same
+// code of its high half. For 16-bit codes that is wgmma's order. For narrower ones it is not, and
+// the right operand must have been reordered to match: see reorder.cuh.
+template <class Feed, u32 kBits>
+struct Reader<Feed, true, kBits, true> {
+  static constexpr u32 kWordPairs = 16 / kBits;
+  u32 words[kChunkOctets / kWordPairs][kQuadRows];
+
+  static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
+    const u32 quad = lane.index % 8, slot = lane.index / 8;
+    return Tile<Feed>::offset(row + (first_slot_row<Feed>(quad) ^ slot), depth);
+  }
+  DOTOPT_INLINE void load(u32 address, u32 depth) {
+#pragma unroll
+    for (u32 octet = 0; octet < kChunkOctets; octet += kWordPairs) {
+      load_matrices(words[octet / kWordPairs], Tile<Feed>::step(address, 0, depth + 8 * octet));
+    }
+  }
+  DOTOPT_INLINE u32 codes(u32 slot, u32 octet, Lane) const {
+    return words[octet / kWordPairs][slot] >> kBits * (octet % kWordPairs);
+  }
+};
+
+// In wgmma's own order a lane needs one byte of every word, so a quad's lanes all load the same.
 template <class Feed>
-struct Reader<Feed, true, 4> {
+struct Reader<Feed, true, 4, false> {
   u32 words[kQuadRows][kChunkOctets];
 
   static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
@@ -102,7 +126,7 @@ struct Reader<Feed, true, 4> {
 };
 
 template <class Feed>
-struct Reader<Feed, true, 8> {
+struct Reader<Feed, true, 8, false> {
   u32 words[kQuadRows][kChunkOctets];
 
   static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
@@ -121,23 +145,6 @@ struct Reader<Feed, true, 8> {
   DOTOPT_INLINE u32 codes(u32 slot, u32 octet, Lane lane) const {
     return pick_bytes(words[slot][octet], 0, 0x1100 + 0x2222 * (lane.pair % 2));
   }
-};
-
-template <class Feed>
-struct Reader<Feed, true, 16> {
-  u32 words[kQuadRows][kChunkOctets];
-
-  static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
-    const u32 quad = lane.index % 8, octet = lane.index / 8;
-    return Tile<Feed>::offset(row + first_slot_row<Feed>(quad), depth + 8 * octet);
-  }
-  DOTOPT_INLINE void load(u32 address, u32 depth) {
-#pragma unroll
-    for (u32 slot = 0; slot < kQuadRows; ++slot) {
-      load_matrices(words[slot], Tile<Feed>::step(address, slot, depth));
-    }
-  }
-  DOTOPT_INLINE u32 codes(u32 slot, u32 octet, Lane) const { return words[slot][octet]; }
 };
 
 }  // namespace dotopt

@@ -25,8 +25,8 @@ struct RightOperand {
 
   DOTOPT_INLINE RightOperand(u32, Seat<Config> seat) : seat(seat) {}
 
-  DOTOPT_INLINE Descriptor<Feed> prepare(u32 stage, u32) const {
-    return {stage + Feed::kTileOffset, seat.first_depth()};
+  DOTOPT_INLINE Descriptor<Feed> prepare(Slice slice) const {
+    return {slice.stage + Feed::kTileOffset, seat.first_depth()};
   }
 
   // Which column of the tile a column of the instruction holds.
@@ -55,15 +55,15 @@ struct RightOperand<Config, true> {
         converted(shared + Config::kConvertedOffset),
         prologue(seat.first_row(), seat.first_depth(), seat.lane) {}
 
-  DOTOPT_INLINE Descriptor<Converted> prepare(u32 stage, u32 slice_start) {
+  DOTOPT_INLINE Descriptor<Converted> prepare(Slice slice) {
     const u32 line = converted + Tile<Converted>::offset(seat.first_row() + seat.lane.index,
                                                          seat.first_depth());
-    prologue.begin(stage);
+    prologue.begin(slice);
     sync_depth_group();  // every warp's wgmma has finished with the previous contents
 #pragma unroll
     for (u32 depth = 0; depth < kSliceDepth; depth += kChunkDepth) {
       Fragment fragment;
-      prologue.convert(fragment, slice_start, depth);
+      prologue.convert(fragment, slice, depth);
 #pragma unroll
       for (u32 octet = 0; octet < kChunkOctets; ++octet) {
         store_matrices(Tile<Converted>::step(line, 0, depth + 8 * octet), fragment[octet]);

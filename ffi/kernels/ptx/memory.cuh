@@ -47,6 +47,16 @@ DOTOPT_INLINE void load_shared(u32* words, u32 from) {
   }
 }
 
+DOTOPT_INLINE float load_shared_volatile(u32 from) {
+  float value;
+  asm volatile("ld.volatile.shared.f32 %0, [%1];" : "=f"(value) : "r"(from) : "memory");
+  return value;
+}
+
+DOTOPT_INLINE void store_shared(u32 to, u32 word) {
+  asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(word) : "memory");
+}
+
 DOTOPT_INLINE void store_shared(u32 to, const u32 (&words)[4]) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
                "r"(words[2]), "r"(words[3])

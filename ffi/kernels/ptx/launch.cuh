@@ -1,0 +1,11 @@
+// Programmatic dependent launch: a kernel starts while the one before it is still running.
+#pragma once
+
+#include "types.cuh"
+
+namespace dotopt {
+
+DOTOPT_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+DOTOPT_INLINE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+}  // namespace dotopt

@@ -1,0 +1,68 @@
+"""Reads machine code, to catch an instruction that touches a register which a wgmma still owns.
+
+ptxas is meant to prevent that, and has been seen to move reads of an accumulator above its wait.
+"""
+
+import re
+import subprocess
+import tempfile
+from importlib import metadata
+
+_NVDISASM = next(f for f in metadata.files("nvidia-cuda-nvdisasm") if f.name == "nvdisasm").locate()
+_LINE = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;|^(\.L_x_\d+):", re.MULTILINE)
+_WGMMA = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+), R(\d+),")
+_WRITES_NO_REGISTER = ("ST", "SYNCS", "BRA", "BAR", "WARPSYNC")
+
+
+def disassemble(image):
+    """Instructions and labels, in order."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(image)
+        file.flush()
+        text = subprocess.check_output([_NVDISASM, "-c", file.name], text=True)
+    return [instruction or label for instruction, label in _LINE.findall(text)]
+
+
+def _registers(instruction):
+    """Those that it writes, and all that it names."""
+    opcode, _, rest = re.sub(r"^@\S+ ", "", instruction).partition(" ")
+    named = {int(number) for number in re.findall(r"\bR(\d+)", rest)}
+    first = re.match(r"(?:P\w, )?R(\d+)" if opcode.startswith("SHFL") else r"R(\d+)", rest)
+    if first is None or opcode.startswith(_WRITES_NO_REGISTER):
+        return set(), named
+    width = 4 if re.search(r"\.128|88\.4", opcode) else 1
+    width = 2 if re.search(r"\.64|\.WIDE|CS2R$", opcode) else width
+    written = set(range(int(first[1]), int(first[1]) + width))
+    return written, named | written
+
+
+def wgmma_hazards(code):
+    """Follows every path, with the groups in flight as (accumulators, left operands) each."""
+    labels = {line: position for position, line in enumerate(code) if line.startswith(".L")}
+    nothing = (frozenset(), frozenset())
+    hazards, seen, pending = set(), set(), [(0, (nothing,))]
+    while pending:
+        position, groups = state = pending.pop()
+        if state in seen or position == len(code):
+            continue
+        seen.add(state)
+        line = code[position]
+        if wgmma := _WGMMA.search(line):
+            columns, sums, left = map(int, wgmma.groups())
+            *committed, (open_sums, open_left) = groups
+            issued = (
+                open_sums | set(range(sums, sums + columns // 2)),
+                open_left | set(range(left, left + 4)),
+            )
+            groups = (*committed, issued, nothing) if "gsb0" in line else (*committed, issued)
+        elif wait := re.match(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)", line):
+            groups = groups[-1 - int(wait[1], 16) :]
+        else:
+            written, named = _registers(line)
+            if any(named & sums or written & left for sums, left in groups):
+                hazards.add(line)
+        if jump := re.search(r"\bBRA\b.*(\.L_x_\d+)", line):
+            pending.append((labels[jump[1]], groups))
+        if not re.match(r"EXIT|BRA `", line):
+            pending.append((position + 1, groups))
+    return sorted(hazards)
