@@ -60,7 +60,7 @@ def _dot_kernel(plan: Plan) -> KernelSource:
         kSidesOffset=0,
         kReadsWholeWords=layout.left.is_16_bit_along_depth or tiling.reorders,
         kSwizzled=plan.swizzles_left,
-        kReadOnce=layout.column_tiles == 1 and tiling.once,
+        kReadOnce=layout.column_tiles == 1,
     )
     right = _constants(
         kTileOffset=layout.left.payload_bytes,
@@ -97,6 +97,7 @@ def _feed(tile: Tile) -> list[str]:
         kExtent=tile.feed.extent,
         kDepth=tile.feed.depth,
         kBits=tile.feed.bits,
+        kHasPrologue=tile.feed.has_prologue,
         kDepthContiguous=tile.feed.depth_contiguous,
         kTileExtent=tile.extent,
         kTileDepth=tile.depth,
@@ -119,7 +120,8 @@ def _schedule(layout: Layout) -> list[str]:
         kDepthGroups=tiling.depth_groups,
         kSplit=tiling.split,
         kClusters=layout.clusters,
-        kBandTiles=tiling.band,
+        kHelpedSteps=tiling.helped_steps,
+        kHandoverBytes=layout.handover_bytes,
         kBlockDepth=problem.block.depth if problem.block else 0,
         kDrainsEachStage=tiling.drains,
         kReordersDepth=tiling.reorders,
@@ -171,6 +173,8 @@ def _entry_point(plan: Plan, name: str) -> list[str]:
         *(f"const __grid_constant__ TensorMap {side}" for side in ("left", "right")),
         *(f"{kind} __restrict__ {buffer}" for buffer, kind in buffers.items()),
     ]
+    scratch = "scratch" if tiling.helped_steps else "nullptr"
+    parameters += ["void* scratch"] if tiling.helped_steps else []
     aligned = [
         f"static_cast<{kind}>(__builtin_assume_aligned({buffer}, {BUFFER_ALIGNMENT})),"
         for buffer, kind in buffers.items()
@@ -178,6 +182,6 @@ def _entry_point(plan: Plan, name: str) -> list[str]:
     return [
         f'extern "C" __global__ void __launch_bounds__({tiling.threads}, {tiling.blocks_per_core})',
         f"{name}({', '.join(parameters)}) {{",
-        *indent(["hopper_dot<Config>(left, right, Buffers{", *indent(aligned), "});"]),
+        *indent(["hopper_dot<Config>(left, right, Buffers{", *indent(aligned), f"}}, {scratch});"]),
         "}",
     ]

@@ -24,10 +24,18 @@ class Plan:
     swizzles_left: bool
 
     @property
-    def scratch_bytes(self) -> int:
-        """For the reordered copy of the right operand. It is the call's last result."""
+    def _reordered_bytes(self) -> int:
         right = self.layout.problem.right
         return 2 * right.extent * right.depth if self.layout.tiling.reorders else 0
+
+    @property
+    def _handovers_bytes(self) -> int:
+        return self.layout.helped_tiles * self.layout.handover_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The call's last result holds the helpers' sums, then the reordered right operand."""
+        return self._handovers_bytes + self._reordered_bytes
 
     def steps(self, kernels: Sequence[str]) -> list[Launch]:
         """`kernels` names the dot's kernel, then the reordering one if the plan has it."""
@@ -36,7 +44,8 @@ class Plan:
         left, right = _tensor_map(layout.left, self.swizzles_left, tiling.promotion), _tensor_map(layout.right, True, 128)
         launches = []
         if tiling.reorders:
-            scratch, octets = Address(len(buffers)), self.scratch_bytes // 16
+            scratch = Address(len(buffers), self._handovers_bytes)
+            octets = self._reordered_bytes // 16
             grid = (ceil_div(octets, REORDER_THREADS), 1, 1)
             source = Address(right.address.buffer)
             launches.append(Launch(kernels[1], grid, (REORDER_THREADS, 1, 1), (source, scratch)))
@@ -45,10 +54,10 @@ class Plan:
             kernels[0],
             grid=(layout.clusters * tiling.split, 1, 1),
             block=(tiling.threads, 1, 1),
-            arguments=(left, right, *buffers),
+            arguments=(left, right, *buffers, *[Address(len(buffers))] * bool(tiling.helped_steps)),
             shared_bytes=layout.shared_bytes,
             cluster=(tiling.split, 1, 1),
-            dependent=tiling.reorders and not tiling.x&1,
+            dependent=tiling.reorders,
         )
         return [*launches, dot]
 

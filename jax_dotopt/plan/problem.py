@@ -24,7 +24,8 @@ class Problem:
         left, right = self.left, self.right
         is_packed_along_depth = left.depth_contiguous and left.bits < 16
         is_plain = right.depth_contiguous and not right.has_prologue
-        whole_runs = left.depth % CHUNK_DEPTH == left.side_span % CHUNK_DEPTH == 0
+        runs = (left.depth, left.side_span, self.block.depth if self.block else 0)
+        whole_runs = all(run % CHUNK_DEPTH == 0 for run in runs)
         return is_packed_along_depth and is_plain and whole_runs
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
 
-from jax_dotopt.plan.feed import Feed
+from jax_dotopt.plan.feed import MMA_DEPTH, Feed
 from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem
 from jax_dotopt.plan.target import Target
 
@@ -42,9 +42,8 @@ class Tiling:
     blocks_per_core: int = 1
     drains: bool = False  # finish and free each stage before the next one is awaited
     reorders: bool = False  # copy the right operand first, with K in the left operand's order
-    band: int = 8  # column tiles that run together
+    helped_steps: int = 0  # stages of each tile of the last wave that go to an idle core
     promotion: int = 128
-    once: bool = True
     x: int = 0
 
     @property
@@ -176,7 +175,20 @@ class Layout:
         """A block with no partial sums to exchange stays resident, and takes tile after tile."""
         if self.tiling.parts > 1:
             return self.tiles
-        return min(self.tiles, self.target.cores * self.tiling.blocks_per_core)
+        return min(self.tiles * (2 if self.tiling.helped_steps else 1), self.wave)
+
+    @property
+    def wave(self) -> int:
+        return self.target.cores * self.tiling.blocks_per_core
+
+    @property
+    def helped_tiles(self) -> int:
+        return self.tiles % self.wave if self.tiling.helped_steps else 0
+
+    @property
+    def handover_bytes(self) -> int:
+        """Scratch memory for a helper's sums of one tile: each warp's, and a line for its flag."""
+        return self.tiling.rows // 32 * (4 * 32 * self.tiling.columns + 128)
 
     # Shared memory holds: the stages (left payload, right payload), the converted right operand,
     # the buffers of side values (left, right), partial sums, and control words.
@@ -246,14 +258,14 @@ class Layout:
         left = self.problem.left
         accumulators = self.tiling.columns * (2 if self.problem.block else 1)
         stored_codes = 16 if left.depth_contiguous and not self.tiling.reorders else left.bits
-        fragments, addresses = 32, 20
+        fragments, addresses = 24, 16
         return accumulators + fragments + stored_codes + 4 * len(left.sides) + addresses
 
     @property
     def registers(self) -> tuple[int, int]:
         """For a thread of the producer, and for one of a consumer."""
         tiling, even = self.tiling, self.tiling.launch_registers
-        if self._registers_needed + 16 <= even or even <= PRODUCER_REGISTERS:
+        if self._registers_needed + 32 <= even or even <= PRODUCER_REGISTERS:
             return even, even
         spare = (even - PRODUCER_REGISTERS) // tiling.consumer_warpgroups // 8 * 8
         return (PRODUCER_REGISTERS, min(even + spare, MAX_REGISTERS)) if spare else (even, even)
@@ -261,11 +273,13 @@ class Layout:
     @property
     def fits(self) -> bool:
         tiling, block = self.tiling, self.problem.block
+        can_help = tiling.parts == 1 and self.helped_tiles and tiling.helped_steps < self.steps
         whole_blocks = block is None or (
-            block.depth % CHUNK_DEPTH == 0 and tiling.slice_depth % block.depth == 0
+            block.depth % MMA_DEPTH == 0 and tiling.slice_depth % block.depth == 0
         )
         return (
             whole_blocks
+            and bool(can_help or not tiling.helped_steps)
             and (self.problem.can_reorder or not tiling.reorders)
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and self.steps >= tiling.split

@@ -85,7 +85,7 @@ class Case:
         )
 
     def arguments(self, *, integers):
-        """With `integers`, every sum is exact in float32. Scales are positive."""
+        """With `integers`, every sum is exact in float32. Scales and zeros are positive."""
         rng = np.random.default_rng(self.m + self.k + self.n)
 
         def draw(struct, low, high):
@@ -98,7 +98,7 @@ class Case:
                 values = rng.uniform(low, high, struct.shape) / 8
             return values.astype(np.float32).astype(struct.dtype)
 
-        ranges = ((-2, 2), (-30, 30), (1, 3), (-4, 4))
+        ranges = ((-2, 2), (-30, 30), (1, 3), (0, 4))
         structs = self.abstract_arguments()
         return tuple(draw(struct, *limits) for struct, limits in zip(structs, ranges, strict=True))
 
@@ -174,4 +174,14 @@ REORDERED = [
     )
 ]
 
-VARIANTS = list(dict.fromkeys([*FORMATS, *SHAPES, *TILINGS, *REORDERED]))
+HELPED = [
+    Case(m=m, k=1120, n=n, group=32, stored=stored, after=after, tiling=tiling)
+    for m, n, stored, after, tiling in (
+        (5, 320, "kn", False, Tiling(128, 8, 128, 3, helped_steps=4)),
+        (100, 28000, "nk", False, Tiling(256, 104, 128, 3, helped_steps=1, reorders=True)),
+        (700, 6400, "kn", False, Tiling(256, 128, 128, 3, helped_steps=3)),
+        (40, 12000, "nk", True, Tiling(128, 16, 256, 2, helped_steps=2)),
+    )
+]
+
+VARIANTS = list(dict.fromkeys([*FORMATS, *SHAPES, *TILINGS, *REORDERED, *HELPED]))

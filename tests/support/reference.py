@@ -1,5 +1,6 @@
 """The contract's reference: each operation in its written dtype, and every sum in float64."""
 
+import itertools
 import string
 
 import jax
@@ -31,7 +32,7 @@ def _reduce_sum(eqn, values):
 _SUMS = {"dot_general": _dot, "reduce_sum": _reduce_sum}
 
 
-def _evaluate(jaxpr, constants, arguments, nudge):
+def _evaluate(jaxpr, constants, arguments, nudges):
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
 
     def read(atom):
@@ -41,11 +42,11 @@ def _evaluate(jaxpr, constants, arguments, nudge):
         operands = [read(atom) for atom in eqn.invars]
         if eqn.primitive.name in ("jit", "custom_jvp_call"):
             body = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
-            results = _evaluate(body.jaxpr, body.consts, operands, nudge)
+            results = _evaluate(body.jaxpr, body.consts, operands, nudges)
         elif eqn.primitive.name in _SUMS:
             wide = [np.asarray(operand).astype(np.float64) for operand in operands]
             exact, magnitude, terms = _SUMS[eqn.primitive.name](eqn, *wide)
-            error = nudge * (terms + 8) * UNIT_ERROR * np.nan_to_num(magnitude, posinf=0)
+            error = next(nudges) * (terms + 8) * UNIT_ERROR * np.nan_to_num(magnitude, posinf=0)
             results = [(exact + error).astype(np.float32).astype(eqn.outvars[0].aval.dtype)]
         else:  # one operation at a time, so that XLA can skip no rounding
             results = eqn.primitive.bind(*operands, **eqn.params)
@@ -54,12 +55,13 @@ def _evaluate(jaxpr, constants, arguments, nudge):
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def reference(fn, *arguments, nudge=0):
-    """`fn`'s one result in float64, with every sum moved by `nudge` times its allowed error."""
+def reference(fn, *arguments, nudges=()):
+    """`fn`'s one result in float64. Each sum in turn moves by a nudge times its allowed error."""
+    nudges = itertools.chain(nudges, itertools.repeat(0))
     arguments = [np.asarray(argument) for argument in arguments]
     with jax.default_device(jax.devices("cpu")[0]), np.errstate(all="ignore"):
         closed = jax.make_jaxpr(fn)(*arguments)
-        (result,) = _evaluate(closed.jaxpr, closed.consts, arguments, nudge)
+        (result,) = _evaluate(closed.jaxpr, closed.consts, arguments, nudges)
         return np.asarray(result).astype(np.float64)
 
 
@@ -68,9 +70,12 @@ def assert_exact(result, fn, *arguments):
 
 
 def assert_within_bound(result, fn, *arguments):
-    """For an epilogue that is monotonic in the sums."""
+    """For an epilogue that is monotonic in each sum."""
     result = np.asarray(result).astype(np.float64)
-    low, high = np.sort([reference(fn, *arguments, nudge=nudge) for nudge in (-1, 1)], axis=0)
+    sums = sum(str(jax.make_jaxpr(fn)(*arguments)).count(name) for name in _SUMS)
+    corners = itertools.product((-1, 1), repeat=sums)
+    extremes = [reference(fn, *arguments, nudges=nudges) for nudges in corners]
+    low, high = np.min(extremes, axis=0), np.max(extremes, axis=0)
     finite = np.isfinite(low) & np.isfinite(high)
     np.testing.assert_array_equal(np.isfinite(result), finite)
     outside = finite & ((result < low) | (result > high))

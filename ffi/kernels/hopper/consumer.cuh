@@ -1,4 +1,4 @@
-// The main loop: convert a chunk of the left operand while the tensor cores multiply the last one.
+// The main loop: convert a fragment of the left operand while the tensor cores multiply others.
 #pragma once
 
 #include "hopper/accumulator.cuh"
@@ -13,8 +13,9 @@ class Consumer {
   static constexpr u32 kSliceDepth = Seat<Config>::kSliceDepth;
   static constexpr u32 kBlockDepth = Config::kBlockDepth;  // 0 unless blocks have an expression
   static constexpr bool kHasSides = Config::kSideBuffers > 0;
-  static constexpr u32 kMmaDepth = 16;
-  static_assert(kSliceDepth % (2 * kChunkDepth) == 0, "the two fragments take turns");
+  // Groups of wgmmas left in flight while the next fragment is converted.
+  static constexpr u32 kInFlight = 2;
+  static_assert(kSliceDepth >= kInFlight * kMmaDepth, "only the previous stage can be in flight");
 
  public:
   DOTOPT_INLINE Consumer(u32 shared, Seat<Config> seat)
@@ -25,17 +26,15 @@ class Consumer {
         right_(shared, seat) {}
 
   template <class Buffers>
-  DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, Corner tile) {
-    const u32 begin = Schedule<Config>::begin(), end = Schedule<Config>::end();
+  DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, Work work) {
     total = {};
     pin(total.halves);
     Accumulator<Config> block = {};
-    Fragment fragments[2];
     Barrier last_stage{};
 
 #pragma unroll 1
-    for (u32 stage_start = begin; stage_start < end; stage_start += Left::kTileDepth) {
-      const u32 side_depth = (stage_start - begin) % Config::kSideDepth;
+    for (u32 stage_start = work.begin; stage_start < work.end; stage_start += Left::kTileDepth) {
+      const u32 side_depth = (stage_start - work.begin) % Config::kSideDepth;
       if (kHasSides && side_depth == 0) sides_.full().wait(sides_.lap);
       stages_.full().wait(stages_.lap);
       const Slice slice{stages_.buffer(), sides_.buffer(), side_depth,
@@ -43,27 +42,29 @@ class Consumer {
       const auto right = right_.prepare(slice);
       left_.begin(slice);
 #pragma unroll
-      for (u32 depth = 0; depth < kSliceDepth; depth += kChunkDepth) {
-        Fragment& fragment = fragments[depth / kChunkDepth % 2];
+      for (u32 depth = 0; depth < kSliceDepth; depth += kMmaDepth) {
+        Fragment fragment;
         left_.convert(fragment, slice, depth);
         if constexpr (kBlockDepth == 0) {
-          issue(total, fragment, right, depth, true);
+          issue(total, fragment, right.at(depth), true);
         } else {
-          issue(block, fragment, right, depth, depth % kBlockDepth != 0);
+          issue(block, fragment, right.at(depth), depth % kBlockDepth != 0);
         }
-        // Frees the other fragment and, after a stage's first chunk, the stage before.
-        wgmma_wait<1>();
-        if (!Config::kDrainsEachStage && depth == 0 && stage_start != begin) release(last_stage);
+        wgmma_wait<kInFlight>();
+        const bool last_stage_done = depth + kMmaDepth == kInFlight * kMmaDepth;
+        if (!Config::kDrainsEachStage && last_stage_done && stage_start != work.begin) {
+          release(last_stage);
+        }
         if constexpr (kBlockDepth != 0) {
-          if ((depth + kChunkDepth) % kBlockDepth == 0) {
-            add_block(total, block, buffers, tile, slice.start + depth);
+          if ((depth + kMmaDepth) % kBlockDepth == 0) {
+            add_block(total, block, buffers, work, slice.start + depth);
           }
         }
       }
       last_stage = stages_.empty();
       stages_.advance();
       const bool sides_used_up = side_depth + Left::kTileDepth == Config::kSideDepth ||
-                                 stage_start + Left::kTileDepth == end;
+                                 stage_start + Left::kTileDepth == work.end;
       if (kHasSides && sides_used_up) {
         release(sides_.empty());
         sides_.advance();
@@ -78,44 +79,39 @@ class Consumer {
   }
 
  private:
-  template <class RightDescriptor>
-  static DOTOPT_INLINE void issue(Accumulator<Config>& sums, Fragment& fragment,
-                                  RightDescriptor right, u32 depth, bool accumulate) {
+  static DOTOPT_INLINE void issue(Accumulator<Config>& sums, Fragment& fragment, u64 right,
+                                  bool accumulate) {
     pin(fragment);
     wgmma_fence();
 #pragma unroll
-    for (u32 step = 0; step < kChunkDepth / kMmaDepth; ++step) {
-      const u32(&near)[kQuadRows] = fragment[2 * step];
-      const u32(&far)[kQuadRows] = fragment[2 * step + 1];
-#pragma unroll
-      for (u32 half = 0; half < 2; ++half) {
-        const u32 left[4] = {near[2 * half], near[2 * half + 1], far[2 * half], far[2 * half + 1]};
-        Config::wgmma(sums.halves[half], left, right.at(depth + step * kMmaDepth),
-                      accumulate || step > 0);
-      }
+    for (u32 half = 0; half < 2; ++half) {
+      const u32 left[4] = {fragment[0][2 * half], fragment[0][2 * half + 1], fragment[1][2 * half],
+                           fragment[1][2 * half + 1]};
+      Config::wgmma(sums.halves[half], left, right, accumulate);
     }
     wgmma_commit();
   }
 
   template <class Buffers>
   DOTOPT_INLINE void add_block(Accumulator<Config>& total, Accumulator<Config>& block,
-                               const Buffers& buffers, Corner tile, u32 depth) {
+                               const Buffers& buffers, Work work, u32 depth) {
     block.settle(zero());
     const bool inside = Left::kDepth % Left::kTileDepth == 0 || depth < Left::kDepth;
 #pragma unroll
     for (u32 index = 0; index < Accumulator<Config>::kLaneColumns; ++index) {
       const u32 position = Accumulator<Config>::position(index, seat_.lane);
-      const u32 at_column = smaller(tile.column + right_.column(position), Right::kExtent - 1);
+      const u32 at_column = smaller(work.column + right_.column(position), Right::kExtent - 1);
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) {
         const u32 at_row =
-            row_inside<Left::kExtent>(tile.row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
+            row_inside<Left::kExtent>(work.row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
         const float term =
             Config::block_term(buffers, at_row, at_column, smaller(depth, Left::kDepth - 1),
                                block.at(slot, index), left_.sides.words, slot);
-        if (inside) total.at(slot, index) += term;
+        total.at(slot, index) += inside ? term : 0.0f;
       }
     }
+    pin(total.halves);  // or the compiler puts this off, and runs out of registers for the blocks
   }
 
   DOTOPT_INLINE u32 zero() const { return Control<Config>{stages_.shared}.zero(); }

@@ -7,6 +7,7 @@
 
 #include "hopper/consumer.cuh"
 #include "hopper/epilogue.cuh"
+#include "hopper/handover.cuh"
 #include "hopper/producer.cuh"
 #include "numeric.cuh"
 
@@ -17,13 +18,12 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 template <class Config, class Buffers>
 DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
-                              const Buffers& buffers) {
+                              const Buffers& buffers, void* scratch) {
   constexpr u32 kThreads = kWarpgroupLanes + Seat<Config>::kThreads;
   constexpr bool kClustered = Config::kSplit > 1;
   constexpr bool kMovesRegisters = Config::kConsumerRegisters > Config::kProducerRegisters;
-  const u32 shared = __cvta_generic_to_shared(shared_memory);
-  // The shuffle tells the compiler that this is uniform, so descriptors stay in uniform registers.
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / kWarpLanes, 0);
+  const u32 shared = keep_uniform(__cvta_generic_to_shared(shared_memory));
+  const u32 warp = keep_uniform(threadIdx.x / kWarpLanes);
   const u32 lane = threadIdx.x % kWarpLanes;
 
   // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
@@ -59,10 +59,15 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
     const Seat<Config> seat{warp - kWarpgroupWarps, Lane(lane)};
     Consumer<Config> consumer(shared, seat);
     named_barrier_sync(kStartBarrier, kThreads);
-    Schedule<Config>::for_each_tile([&](Corner tile) {
+    Schedule<Config>::for_each([&](Work work) {
       Accumulator<Config> sums;
-      consumer.multiply(sums, buffers, tile);
-      Epilogue<Config>::run(sums, buffers, shared, seat, tile.row, tile.column);
+      consumer.multiply(sums, buffers, work);
+      if constexpr (Config::kHelpedSteps > 0) {
+        const Handover<Config> handover(scratch, work.handover, seat);
+        if (work.kind == Work::Kind::kHelping) return handover.send(sums);
+        if (work.kind == Work::Kind::kHelped) handover.receive(sums);
+      }
+      Epilogue<Config>::run(sums, buffers, shared, seat, work.row, work.column);
     });
   }
 }

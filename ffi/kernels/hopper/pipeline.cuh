@@ -1,7 +1,8 @@
-// What the producer and the consumers agree on: the order of tiles, and the rings of buffers.
+// What the producer and the consumers agree on: the rings of buffers, and who works where.
 #pragma once
 
 #include "hopper/readers.cuh"
+#include "hopper/schedule.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace dotopt {
@@ -11,52 +12,6 @@ constexpr u32 kStartBarrier = 0;
 constexpr u32 kConsumersBarrier = 1;
 constexpr u32 kSideWarpsBarrier = 2;
 constexpr u32 kFirstGroupBarrier = 3;
-
-struct Corner {
-  u32 row, column;
-};
-
-template <class Config>
-struct Schedule {
-  using Left = typename Config::Left;
-  using Right = typename Config::Right;
-  static constexpr u32 kRowTiles = ceil_div(Left::kExtent, Left::kTileExtent);
-  static constexpr u32 kColumnTiles = ceil_div(Right::kExtent, Right::kTileExtent);
-  static constexpr u32 kSteps = ceil_div(Left::kDepth, Left::kTileDepth);
-  static_assert(kSteps >= Config::kSplit, "every block of a cluster needs some depth");
-
-  // The blocks of a cluster share a tile, and each takes a range of its depth.
-  static DOTOPT_INLINE u32 rank() { return blockIdx.x % Config::kSplit; }
-  static DOTOPT_INLINE u32 begin() { return kSteps * rank() / Config::kSplit * Left::kTileDepth; }
-  static DOTOPT_INLINE u32 end() {
-    return kSteps * (rank() + 1) / Config::kSplit * Left::kTileDepth;
-  }
-
-  static DOTOPT_INLINE u32 first_tile() { return blockIdx.x / Config::kSplit; }
-
-  // Tiles that run together lie in a band of columns, so that they share both operands in L2.
-  static DOTOPT_INLINE Corner corner(u32 tile) {
-    if constexpr (kColumnTiles == 1) return {tile * Left::kTileExtent, 0};
-    constexpr u32 kBand = smaller(Config::kBandTiles, kColumnTiles);
-    const u32 first_in_band = tile / (kBand * kRowTiles) * kBand;
-    const u32 within = tile % (kBand * kRowTiles);
-    const u32 width =
-        kColumnTiles % kBand == 0 ? kBand : smaller(kBand, kColumnTiles - first_in_band);
-    return {within / width * Left::kTileExtent,
-            (first_in_band + within % width) * Right::kTileExtent};
-  }
-
-  template <class Visit>
-  static DOTOPT_INLINE void for_each_tile(Visit visit) {
-    constexpr u32 kTiles = kRowTiles * kColumnTiles;
-    u32 tile = first_tile();
-#pragma unroll 1
-    do {
-      visit(corner(tile));
-      tile += Config::kClusters;
-    } while (Config::kClusters < kTiles && tile < kTiles);
-  }
-};
 
 // A position in a ring of buffers, each with one barrier that says full and one that says empty.
 template <u32 kSlots, u32 kOffset, u32 kSlotBytes, u32 kBarriersOffset>

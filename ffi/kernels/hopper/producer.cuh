@@ -16,35 +16,35 @@ struct Producer {
   // For one lane.
   static DOTOPT_INLINE void load_payloads(const TensorMap& left, const TensorMap& right,
                                           u32 shared) {
-    // The first lap's left tiles go out at once, since the right operand may not be written yet.
-    constexpr u32 kEarly = smaller(Config::kStages, Schedule<Config>::kSteps / Config::kSplit);
     StageRing<Config> ring{shared};
     const auto load_left = [&](StageRing<Config> at, u32 row, u32 depth) {
       at.full().arrive_expecting(Tile<Left>::kBytes + Tile<Right>::kBytes);
       Tile<Left>::load(at.buffer() + Left::kTileOffset, left, row, depth, at.full());
     };
-    const u32 begin = Schedule<Config>::begin();
-    u32 loaded_until = begin;
+    u32 left_loaded_until = 0;
     if constexpr (Config::kReordersDepth) {
-      const u32 row = Schedule<Config>::corner(Schedule<Config>::first_tile()).row;
+      // The reordering kernel writes only the right operand, and began after all earlier work.
+      constexpr u32 kEarly = smaller(Config::kStages, Schedule<Config>::kFewestSteps);
+      const Work first = Schedule<Config>::work(0);
 #pragma unroll
-      for (u32 slot = 0; slot < kEarly; ++slot, loaded_until += Left::kTileDepth) {
-        load_left({shared, slot}, row, loaded_until);
+      for (u32 slot = 0; slot < kEarly; ++slot) {
+        load_left({shared, slot}, first.row, first.begin + slot * Left::kTileDepth);
       }
+      left_loaded_until = first.begin + kEarly * Left::kTileDepth;
       wait_for_previous_kernel();
     }
-    Schedule<Config>::for_each_tile([&](Corner tile) {
+    Schedule<Config>::for_each([&](Work work) {
 #pragma unroll 1
-      for (u32 depth = begin; depth < Schedule<Config>::end(); depth += Left::kTileDepth) {
-        if (depth >= loaded_until) {
+      for (u32 depth = work.begin; depth < work.end; depth += Left::kTileDepth) {
+        if (depth >= left_loaded_until) {
           ring.empty().wait(ring.lap ^ 1);
-          load_left(ring, tile.row, depth);
+          load_left(ring, work.row, depth);
         }
-        Tile<Right>::load(ring.buffer() + Right::kTileOffset, right, tile.column, depth,
+        Tile<Right>::load(ring.buffer() + Right::kTileOffset, right, work.column, depth,
                           ring.full());
         ring.advance();
       }
-      loaded_until = begin;
+      left_loaded_until = 0;
     });
   }
 
@@ -52,13 +52,12 @@ struct Producer {
   static DOTOPT_INLINE void stage_sides(const Buffers& buffers, u32 shared, u32 thread) {
     constexpr u32 kThreads = kSideWarps * kWarpLanes;
     SideRing<Config> ring{shared};
-    Schedule<Config>::for_each_tile([&](Corner tile) {
+    Schedule<Config>::for_each([&](Work work) {
 #pragma unroll 1
-      for (u32 depth = Schedule<Config>::begin(); depth < Schedule<Config>::end();
-           depth += Config::kSideDepth) {
+      for (u32 depth = work.begin; depth < work.end; depth += Config::kSideDepth) {
         ring.empty().wait(ring.lap ^ 1);
-        Sides<Left>::template fill<kThreads>(ring.buffer(), buffers, tile.row, depth, thread);
-        Sides<Right>::template fill<kThreads>(ring.buffer(), buffers, tile.column, depth, thread);
+        Sides<Left>::template fill<kThreads>(ring.buffer(), buffers, work.row, depth, thread);
+        Sides<Right>::template fill<kThreads>(ring.buffer(), buffers, work.column, depth, thread);
         ring.full().arrive();
         ring.advance();
       }

@@ -2,11 +2,14 @@
 #pragma once
 
 #include "hopper/sides.cuh"
+#include "ptx/warpgroup.cuh"
 
 namespace dotopt {
 
-// The pairs of one chunk, as [octet][slot].
-using Fragment = u32[kChunkOctets][kQuadRows];
+constexpr u32 kMmaDepth = 16;
+
+// The pairs for one wgmma's depth, as [octet][slot].
+using Fragment = u32[kMmaDepth / 8][kQuadRows];
 
 // A warpgroup's share of one stage.
 struct Slice {
@@ -22,8 +25,8 @@ class Prologue {
 
   DOTOPT_INLINE Prologue(u32 first_row, u32 first_depth, Lane lane)
       : lane_(lane),
-        tile_offset_(Feed::kTileOffset + Reader<Feed>::offset(first_row, first_depth, lane)),
-        sides_offset_(Sides<Feed>::offset(first_depth, 0, first_row + lane.quad * kQuadRows)) {}
+        tile_offset_(keep(Feed::kTileOffset + Reader<Feed>::offset(first_row, first_depth, lane))),
+        sides_offset_(keep(Sides<Feed>::offset(first_depth, 0, first_row + lane.quad * kQuadRows))) {}
 
   DOTOPT_INLINE void begin(Slice slice) {
     tile_ = slice.stage + tile_offset_;
@@ -32,29 +35,32 @@ class Prologue {
     sides.load(sides_, 0);
   }
 
-  // Converts the chunk at `depth` of the slice.
+  // Converts the 16 of depth at `depth` of the slice. Call it in order.
   DOTOPT_INLINE void convert(Fragment& fragment, Slice slice, u32 depth) {
+    if (depth > 0 && depth % Feed::kSideSpan == 0) sides.load(sides_, depth);
 #pragma unroll
-    for (u32 octet = 0; octet < kChunkOctets; ++octet) {
-      const u32 at = depth + 8 * octet;
-      if (at > 0 && at % Feed::kSideSpan == 0) sides.load(sides_, at);
+    for (u32 octet = 0; octet < 2; ++octet) {
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) {
-        fragment[octet][slot] = Feed::convert(reader_.codes(slot, octet, lane_), sides.words, slot);
+        const u32 codes = reader_.codes(slot, depth % kChunkDepth / 8 + octet, lane_);
+        fragment[octet][slot] = Feed::convert(codes, sides.words, slot);
       }
     }
-    // The next chunk's loads overlap this chunk's multiplication.
-    if (depth + kChunkDepth < kSliceDepth) reader_.load(tile_, depth + kChunkDepth);
-    if constexpr (Feed::kDepth % Feed::kTileDepth != 0) zero_tail(fragment, slice.start + depth);
+    // The next chunk's loads overlap this one's multiplication.
+    const u32 next = depth + kMmaDepth;
+    if (next % kChunkDepth == 0 && next < kSliceDepth) reader_.load(tile_, next);
+    if constexpr (Feed::kHasPrologue && Feed::kDepth % Feed::kTileDepth != 0) {
+      zero_tail(fragment, slice.start + depth);
+    }
   }
 
  private:
   // Past the end the codes are zero, but what a prologue makes of zero need not even be finite.
-  DOTOPT_INLINE void zero_tail(Fragment& fragment, u32 chunk_start) const {
-    if (chunk_start + kChunkDepth <= Feed::kDepth) return;
+  DOTOPT_INLINE void zero_tail(Fragment& fragment, u32 start) const {
+    if (start + kMmaDepth <= Feed::kDepth) return;
 #pragma unroll
-    for (u32 octet = 0; octet < kChunkOctets; ++octet) {
-      const u32 at = chunk_start + 8 * octet + 2 * lane_.pair;
+    for (u32 octet = 0; octet < 2; ++octet) {
+      const u32 at = start + 8 * octet + 2 * lane_.pair;
       const u32 keep = at + 1 < Feed::kDepth ? ~0u : at < Feed::kDepth ? 0xffffu : 0;
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) fragment[octet][slot] &= keep;

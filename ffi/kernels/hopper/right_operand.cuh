@@ -61,11 +61,11 @@ struct RightOperand<Config, true> {
     prologue.begin(slice);
     sync_depth_group();  // every warp's wgmma has finished with the previous contents
 #pragma unroll
-    for (u32 depth = 0; depth < kSliceDepth; depth += kChunkDepth) {
+    for (u32 depth = 0; depth < kSliceDepth; depth += kMmaDepth) {
       Fragment fragment;
       prologue.convert(fragment, slice, depth);
 #pragma unroll
-      for (u32 octet = 0; octet < kChunkOctets; ++octet) {
+      for (u32 octet = 0; octet < 2; ++octet) {
         store_matrices(Tile<Converted>::step(line, 0, depth + 8 * octet), fragment[octet]);
       }
     }

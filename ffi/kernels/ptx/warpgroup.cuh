@@ -27,6 +27,13 @@ DOTOPT_INLINE void pin(T (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) pin(values[i]);
 }
 
+// The compiler cannot see through a shuffle, so it keeps the value in a register instead of working
+// it out again for every stage.
+DOTOPT_INLINE u32 keep(u32 value) { return __shfl_sync(~0u, value, threadIdx.x % kWarpLanes); }
+
+// For a value that all lanes share. Knowing that, the compiler uses a uniform register.
+DOTOPT_INLINE u32 keep_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
 // Describes a swizzled tile to wgmma. Adding n to the result moves it on by 16 n bytes.
 template <u32 kSwizzleBytes, u32 kPanelBytes>
 DOTOPT_INLINE u64 wgmma_descriptor(u32 address) {
