@@ -76,7 +76,7 @@ def _dot_kernel(plan: Plan) -> KernelSource:
         *result_functions(layout.problem),
         *_wgmma(layout),
     ]
-    declarations = f"#define X {tiling.x}\n"+_declarations(
+    declarations = _declarations(
         "hopper/dot.cuh", [*buffers_struct(plan.region), *struct("Config", config)]
     )
     split = f"_split{tiling.split}" if tiling.split > 1 else ""
@@ -120,8 +120,6 @@ def _schedule(layout: Layout) -> list[str]:
         kDepthGroups=tiling.depth_groups,
         kSplit=tiling.split,
         kClusters=layout.clusters,
-        kHelpedSteps=tiling.helped_steps,
-        kHandoverBytes=layout.handover_bytes,
         kBlockDepth=problem.block.depth if problem.block else 0,
         kDrainsEachStage=tiling.drains,
         kReordersDepth=tiling.reorders,
@@ -173,8 +171,6 @@ def _entry_point(plan: Plan, name: str) -> list[str]:
         *(f"const __grid_constant__ TensorMap {side}" for side in ("left", "right")),
         *(f"{kind} __restrict__ {buffer}" for buffer, kind in buffers.items()),
     ]
-    scratch = "scratch" if tiling.helped_steps else "nullptr"
-    parameters += ["void* scratch"] if tiling.helped_steps else []
     aligned = [
         f"static_cast<{kind}>(__builtin_assume_aligned({buffer}, {BUFFER_ALIGNMENT})),"
         for buffer, kind in buffers.items()
@@ -182,6 +178,6 @@ def _entry_point(plan: Plan, name: str) -> list[str]:
     return [
         f'extern "C" __global__ void __launch_bounds__({tiling.threads}, {tiling.blocks_per_core})',
         f"{name}({', '.join(parameters)}) {{",
-        *indent(["hopper_dot<Config>(left, right, Buffers{", *indent(aligned), f"}}, {scratch});"]),
+        *indent(["hopper_dot<Config>(left, right, Buffers{", *indent(aligned), "});"]),
         "}",
     ]

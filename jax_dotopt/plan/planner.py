@@ -24,28 +24,19 @@ class Plan:
     swizzles_left: bool
 
     @property
-    def _reordered_bytes(self) -> int:
+    def scratch_bytes(self) -> int:
+        """For the reordered copy of the right operand. It is the call's last result."""
         right = self.layout.problem.right
         return 2 * right.extent * right.depth if self.layout.tiling.reorders else 0
-
-    @property
-    def _handovers_bytes(self) -> int:
-        return self.layout.helped_tiles * self.layout.handover_bytes
-
-    @property
-    def scratch_bytes(self) -> int:
-        """The call's last result holds the helpers' sums, then the reordered right operand."""
-        return self._handovers_bytes + self._reordered_bytes
 
     def steps(self, kernels: Sequence[str]) -> list[Launch]:
         """`kernels` names the dot's kernel, then the reordering one if the plan has it."""
         layout, tiling = self.layout, self.layout.tiling
         buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
-        left, right = _tensor_map(layout.left, self.swizzles_left, tiling.promotion), _tensor_map(layout.right, True, 128)
+        left, right = _tensor_map(layout.left, self.swizzles_left), _tensor_map(layout.right, True)
         launches = []
         if tiling.reorders:
-            scratch = Address(len(buffers), self._handovers_bytes)
-            octets = self._reordered_bytes // 16
+            scratch, octets = Address(len(buffers)), self.scratch_bytes // 16
             grid = (ceil_div(octets, REORDER_THREADS), 1, 1)
             source = Address(right.address.buffer)
             launches.append(Launch(kernels[1], grid, (REORDER_THREADS, 1, 1), (source, scratch)))
@@ -54,7 +45,7 @@ class Plan:
             kernels[0],
             grid=(layout.clusters * tiling.split, 1, 1),
             block=(tiling.threads, 1, 1),
-            arguments=(left, right, *buffers, *[Address(len(buffers))] * bool(tiling.helped_steps)),
+            arguments=(left, right, *buffers),
             shared_bytes=layout.shared_bytes,
             cluster=(tiling.split, 1, 1),
             dependent=tiling.reorders,
@@ -80,7 +71,7 @@ def plan_region(region: Region, target: Target, overrides: Overrides) -> Plan:
     return Plan(region, sides, layout, overrides.swizzle)
 
 
-def _tensor_map(tile: Tile, swizzled: bool, promotion: int) -> TensorMap:
+def _tensor_map(tile: Tile, swizzled: bool) -> TensorMap:
     feed = tile.feed
     along, across = (feed.depth, feed.extent) if feed.depth_contiguous else (feed.extent, feed.depth)
     return TensorMap(
@@ -90,5 +81,6 @@ def _tensor_map(tile: Tile, swizzled: bool, promotion: int) -> TensorMap:
         byte_strides=(feed.line_stride,),
         box=(tile.panel_width, tile.box_lines),
         swizzle_bytes=tile.panel_width if swizzled else 0,
-        l2_promotion_bytes=promotion,
+        # Along K, the next stage reads on where this one stops.
+        l2_promotion_bytes=256 if feed.depth_contiguous else 128,
     )

@@ -42,9 +42,6 @@ class Tiling:
     blocks_per_core: int = 1
     drains: bool = False  # finish and free each stage before the next one is awaited
     reorders: bool = False  # copy the right operand first, with K in the left operand's order
-    helped_steps: int = 0  # stages of each tile of the last wave that go to an idle core
-    promotion: int = 128
-    x: int = 0
 
     @property
     def consumer_warpgroups(self) -> int:
@@ -175,20 +172,7 @@ class Layout:
         """A block with no partial sums to exchange stays resident, and takes tile after tile."""
         if self.tiling.parts > 1:
             return self.tiles
-        return min(self.tiles * (2 if self.tiling.helped_steps else 1), self.wave)
-
-    @property
-    def wave(self) -> int:
-        return self.target.cores * self.tiling.blocks_per_core
-
-    @property
-    def helped_tiles(self) -> int:
-        return self.tiles % self.wave if self.tiling.helped_steps else 0
-
-    @property
-    def handover_bytes(self) -> int:
-        """Scratch memory for a helper's sums of one tile: each warp's, and a line for its flag."""
-        return self.tiling.rows // 32 * (4 * 32 * self.tiling.columns + 128)
+        return min(self.tiles, self.target.cores * self.tiling.blocks_per_core)
 
     # Shared memory holds: the stages (left payload, right payload), the converted right operand,
     # the buffers of side values (left, right), partial sums, and control words.
@@ -273,13 +257,11 @@ class Layout:
     @property
     def fits(self) -> bool:
         tiling, block = self.tiling, self.problem.block
-        can_help = tiling.parts == 1 and self.helped_tiles and tiling.helped_steps < self.steps
         whole_blocks = block is None or (
             block.depth % MMA_DEPTH == 0 and tiling.slice_depth % block.depth == 0
         )
         return (
             whole_blocks
-            and bool(can_help or not tiling.helped_steps)
             and (self.problem.can_reorder or not tiling.reorders)
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and self.steps >= tiling.split

@@ -174,14 +174,4 @@ REORDERED = [
     )
 ]
 
-HELPED = [
-    Case(m=m, k=1120, n=n, group=32, stored=stored, after=after, tiling=tiling)
-    for m, n, stored, after, tiling in (
-        (5, 320, "kn", False, Tiling(128, 8, 128, 3, helped_steps=4)),
-        (100, 28000, "nk", False, Tiling(256, 104, 128, 3, helped_steps=1, reorders=True)),
-        (700, 6400, "kn", False, Tiling(256, 128, 128, 3, helped_steps=3)),
-        (40, 12000, "nk", True, Tiling(128, 16, 256, 2, helped_steps=2)),
-    )
-]
-
-VARIANTS = list(dict.fromkeys([*FORMATS, *SHAPES, *TILINGS, *REORDERED, *HELPED]))
+VARIANTS = list(dict.fromkeys([*FORMATS, *SHAPES, *TILINGS, *REORDERED]))

@@ -7,7 +7,6 @@
 
 #include "hopper/consumer.cuh"
 #include "hopper/epilogue.cuh"
-#include "hopper/handover.cuh"
 #include "hopper/producer.cuh"
 #include "numeric.cuh"
 
@@ -18,7 +17,7 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 template <class Config, class Buffers>
 DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
-                              const Buffers& buffers, void* scratch) {
+                              const Buffers& buffers) {
   constexpr u32 kThreads = kWarpgroupLanes + Seat<Config>::kThreads;
   constexpr bool kClustered = Config::kSplit > 1;
   constexpr bool kMovesRegisters = Config::kConsumerRegisters > Config::kProducerRegisters;
@@ -62,11 +61,6 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
     Schedule<Config>::for_each([&](Work work) {
       Accumulator<Config> sums;
       consumer.multiply(sums, buffers, work);
-      if constexpr (Config::kHelpedSteps > 0) {
-        const Handover<Config> handover(scratch, work.handover, seat);
-        if (work.kind == Work::Kind::kHelping) return handover.send(sums);
-        if (work.kind == Work::Kind::kHelped) handover.receive(sums);
-      }
       Epilogue<Config>::run(sums, buffers, shared, seat, work.row, work.column);
     });
   }

@@ -25,7 +25,7 @@ struct Producer {
     if constexpr (Config::kReordersDepth) {
       // The reordering kernel writes only the right operand, and began after all earlier work.
       constexpr u32 kEarly = smaller(Config::kStages, Schedule<Config>::kFewestSteps);
-      const Work first = Schedule<Config>::work(0);
+      const Work first = Schedule<Config>::first();
 #pragma unroll
       for (u32 slot = 0; slot < kEarly; ++slot) {
         load_left({shared, slot}, first.row, first.begin + slot * Left::kTileDepth);

@@ -29,16 +29,6 @@ DOTOPT_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-DOTOPT_INLINE void store_release(u64* to, u64 value) {
-  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
-}
-
-DOTOPT_INLINE u64 load_acquire(const u64* from) {
-  u64 value;
-  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
-  return value;
-}
-
 template <int kWords>
 DOTOPT_INLINE void load_shared(u32* words, u32 from) {
   if constexpr (kWords == 1) {
