@@ -1,7 +1,82 @@
-from jax_dotopt.plan.tiling import *
-def best_layout(problem, target):
+"""The tilings that are worth considering for a problem, and the best of them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from jax_dotopt.ir.region import Refusal
+from jax_dotopt.plan.cost import kernel_microseconds
+from jax_dotopt.plan.problem import Problem
+from jax_dotopt.plan.target import Target
+from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Layout, Tiling, ceil_div, power_of_two, round_up
+
+MAX_COLUMNS = 128
+MAX_BLOCK_COLUMNS = 32  # a second accumulator and its term's temporaries fill the registers
+MAX_STAGES = 6
+# With more than this of the left operand in flight for each core, DRAM only gets slower.
+BYTES_IN_FLIGHT = 96 * 1024
+
+# (rows, depth groups, blocks per core)
+_SHAPES = ((256, 1, 1), (256, 2, 1), (128, 1, 1), (128, 2, 1), (128, 1, 2))
+
+
+def best_layout(problem: Problem, target: Target) -> Layout:
+    layout = min(candidates(problem, target), key=kernel_microseconds, default=None)
+    if layout is None:
+        depth = f"blocks of {problem.block.depth} along K" if problem.block else "this prologue"
+        raise Refusal(f"no tile fits {depth}")
+    return layout
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
+    depths = (64, 128) if problem.left.bits == 16 and not problem.block else (128, 256)
+    orders = (False, True) if problem.can_reorder else (False,)
+    converts_right = problem.right.has_prologue
+    for (rows, depth_groups, blocks_per_core), columns, depth, reorders in product(
+        _SHAPES, _column_counts(problem), depths, orders
+    ):
+        if converts_right and rows != columns:
+            continue
+        tiling = Tiling(
+            rows,
+            columns,
+            depth,
+            stages=1,
+            depth_groups=depth_groups,
+            blocks_per_core=blocks_per_core,
+            drains=depth_groups > 1 or converts_right,
+            reorders=reorders,
+        )
+        tiles = Layout(problem, tiling, target).tiles
+        # A split is for filling the cores; past two waves it only adds partial sums.
+        most = min(len(target.resident_clusters), 2 * target.cores * blocks_per_core // tiles)
+        for split in range(1, max(most, 1) + 1):
+            if layout := _with_stages(Layout(problem, replace(tiling, split=split), target)):
+                yield layout
+
+
+def _column_counts(problem: Problem) -> list[int]:
+    """Widths that cut the right operand evenly. Narrower ones can fill the cores better."""
     if problem.right.has_prologue:
-        return Layout(problem, Tiling(128,128,128,3,2,drains=True), target)
-    c = min(128 if not problem.block else 64, round_up(problem.right.extent, 8))
-    if not problem.right.depth_contiguous: c = max(16, 1 << (c-1).bit_length())
-    return Layout(problem, Tiling(128, c, 128, 3, reorders=problem.can_reorder and problem.right.extent!=16), target)
+        return [WARPGROUP_ROWS]
+    extent = problem.right.extent
+    fewest = ceil_div(extent, MAX_BLOCK_COLUMNS if problem.block else MAX_COLUMNS)
+    counts = (fewest, ceil_div(fewest * 9, 8), ceil_div(fewest * 4, 3), 2 * fewest, 4 * fewest)
+    widths = {round_up(ceil_div(extent, count), 8) for count in counts}
+    widths = {width for width in widths if width >= min(extent, 32)} or {max(widths)}
+    if not problem.right.depth_contiguous:  # a line must be a whole swizzle
+        widths = {max(power_of_two(width), 16) for width in widths}
+    return sorted(widths, reverse=True)
+
+
+def _with_stages(layout: Layout) -> Layout | None:
+    """The deepest ring that is of use and fits."""
+    tiling = layout.tiling
+    all_steps = layout.block_steps * ceil_div(layout.tiles, layout.clusters)
+    in_flight = BYTES_IN_FLIGHT // (layout.left.payload_bytes * tiling.blocks_per_core)
+    fewest = min(all_steps, 2 if tiling.drains else 3)
+    for stages in range(max(min(in_flight, MAX_STAGES, all_steps), fewest), fewest - 1, -1):
+        deeper = replace(layout, tiling=replace(tiling, stages=stages))
+        if deeper.fits:
+            return deeper
+    return None

@@ -6,9 +6,9 @@ ptxas is meant to prevent that, and has been seen to move reads of an accumulato
 import re
 import subprocess
 import tempfile
-from importlib import metadata
 
-_NVDISASM = next(f for f in metadata.files("nvidia-cuda-nvdisasm") if f.name == "nvdisasm").locate()
+from cuda.pathfinder import find_nvidia_binary_utility
+
 _LINE = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;|^(\.L_x_\d+):", re.MULTILINE)
 _WGMMA = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+), R(\d+),")
 _WRITES_NO_REGISTER = ("ST", "SYNCS", "BRA", "BAR", "WARPSYNC")
@@ -19,7 +19,7 @@ def disassemble(image):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(image)
         file.flush()
-        text = subprocess.check_output([_NVDISASM, "-c", file.name], text=True)
+        text = subprocess.check_output([find_nvidia_binary_utility("nvdisasm"), "-c", file.name], text=True)
     return [instruction or label for instruction, label in _LINE.findall(text)]
 
 

@@ -13,9 +13,6 @@ class Consumer {
   static constexpr u32 kSliceDepth = Seat<Config>::kSliceDepth;
   static constexpr u32 kBlockDepth = Config::kBlockDepth;  // 0 unless blocks have an expression
   static constexpr bool kHasSides = Config::kSideBuffers > 0;
-  // Groups of wgmmas left in flight while the next fragment is converted.
-  static constexpr u32 kInFlight = 2;
-  static_assert(kSliceDepth >= kInFlight * kMmaDepth, "only the previous stage can be in flight");
 
  public:
   DOTOPT_INLINE Consumer(u32 shared, Seat<Config> seat)
@@ -50,10 +47,13 @@ class Consumer {
         } else {
           issue(block, fragment, right.at(depth), depth % kBlockDepth != 0);
         }
-        wgmma_wait<kInFlight>();
-        const bool last_stage_done = depth + kMmaDepth == kInFlight * kMmaDepth;
-        if (!Config::kDrainsEachStage && last_stage_done && stage_start != work.begin) {
-          release(last_stage);
+        // ptxas reuses the previous stage's fragments after this stage's first wait, whatever its
+        // count, so that wait has to finish them.
+        if (depth == 0) {
+          wgmma_wait<1>();
+          if (!Config::kDrainsEachStage && stage_start != work.begin) release(last_stage);
+        } else {
+          wgmma_wait<2>();
         }
         if constexpr (kBlockDepth != 0) {
           if ((depth + kMmaDepth) % kBlockDepth == 0) {

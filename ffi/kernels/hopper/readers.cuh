@@ -85,21 +85,30 @@ struct Reader<Feed, false, kBits, false> {
 // the right operand must have been reordered to match: see reorder.cuh.
 template <class Feed, u32 kBits>
 struct Reader<Feed, true, kBits, true> {
-  static constexpr u32 kWordPairs = 16 / kBits;
-  u32 words[kChunkOctets / kWordPairs][kQuadRows];
+  static constexpr u32 kWordOctets = 16 / kBits;  // what the four words of a quad's lanes cover
+  // 16-bit codes are loaded two slots by two octets, which is one wgmma's operand as it stands.
+  static constexpr u32 kLoadSlots = kBits == 16 ? 2 : 4;
+  static constexpr u32 kLoadOctets = 4 / kLoadSlots * kWordOctets;
+  u32 words[kChunkOctets / kLoadOctets][kQuadRows / kLoadSlots][4];
 
   static DOTOPT_INLINE u32 offset(u32 row, u32 depth, Lane lane) {
-    const u32 quad = lane.index % 8, slot = lane.index / 8;
-    return Tile<Feed>::offset(row + (first_slot_row<Feed>(quad) ^ slot), depth);
+    const u32 quad = lane.index % 8, matrix = lane.index / 8;
+    return Tile<Feed>::offset(row + (first_slot_row<Feed>(quad) ^ matrix % kLoadSlots),
+                              depth + matrix / kLoadSlots * kWordOctets * 8);
   }
   DOTOPT_INLINE void load(u32 address, u32 depth) {
 #pragma unroll
-    for (u32 octet = 0; octet < kChunkOctets; octet += kWordPairs) {
-      load_matrices(words[octet / kWordPairs], Tile<Feed>::step(address, 0, depth + 8 * octet));
+    for (u32 octet = 0; octet < kChunkOctets; octet += kLoadOctets) {
+#pragma unroll
+      for (u32 slot = 0; slot < kQuadRows; slot += kLoadSlots) {
+        load_matrices(words[octet / kLoadOctets][slot / kLoadSlots],
+                      Tile<Feed>::step(address, slot, depth + 8 * octet));
+      }
     }
   }
   DOTOPT_INLINE u32 codes(u32 slot, u32 octet, Lane) const {
-    return words[octet / kWordPairs][slot] >> kBits * (octet % kWordPairs);
+    const u32 matrix = octet % kLoadOctets / kWordOctets * kLoadSlots + slot % kLoadSlots;
+    return words[octet / kLoadOctets][slot / kLoadSlots][matrix] >> kBits * (octet % kWordOctets);
   }
 };
 
