@@ -4,28 +4,31 @@ from dataclasses import dataclass
 
 from jax_dotopt.ir.expr import CONVERT, Apply, loads, walk
 from jax_dotopt.plan.feed import Feed
-from jax_dotopt.plan.tiling import Layout, ceil_div
+from jax_dotopt.plan.tiling import Layout
 
 
 @dataclass(frozen=True)
 class Rates:
-    launch: float = 3.0
-    dram_bytes: float = 3.1e6  # in a microsecond
-    core_bytes: float = 8e4  # that one core can load in a microsecond
-    load_latency: float = 1.0
+    launch: float = 2.1
+    dram_bytes: float = 3.44e6  # in a microsecond
+    core_bytes: float = 7.3e4  # that one core can load in a microsecond
+    load_latency: float = 0.48
+    queueing: float = 0.6  # of the time to fill every ring, which delays the first stage
     cycles: float = 1750  # in a microsecond
-    issue_cycles: float = 1.3  # for each instruction, with enough warps to hide latency
-    serial_cycles: float = 2.2  # for each instruction of one warp
-    overlap: float = 0.3  # the share of tensor time in which nothing else issues
-    stage_cycles: float = 150
-    direct_instructions: float = 1.5  # more for each pair that is packed along K and not reordered
-    store: float = 0.04  # for a thousand results of one core
-    exchange: float = 0.15  # for a thousand partial sums of one core
-    cluster: float = 0.5
-    refill: float = 1.0  # between waves of blocks that do not stay resident
-    reorder: float = 1.5
-    reorder_bytes: float = 2.5e6  # read and written in a microsecond
-    sharpness: float = 6
+    issue_cycles: float = 1.68  # for each instruction, with enough warps to hide latency
+    issue_blocked: float = 0.6  # the share of tensor time in which nothing else issues
+    serial_cycles: float = 2.34  # for each instruction of one warp
+    serial_blocked: float = 0.1  # the share of its own tensor time that a warp waits for
+    stage_cycles: float = 100
+    drain_cycles: float = 170
+    direct_instructions: float = 1.35  # more for a pair that is packed along K and not reordered
+    store: float = 0.027  # for a thousand results of one core
+    local_exchange: float = 0.054  # for a thousand results, summed within a block
+    exchange: float = 0.23  # for a thousand partial sums, sent across a cluster
+    refill: float = 2.8  # between waves of blocks that do not stay resident
+    reorder: float = 2.0
+    reorder_bytes: float = 3.4e6  # read and written in a microsecond
+    sharpness: float = 4.3  # of the soft maximum
 
 
 H100 = Rates()
@@ -46,30 +49,29 @@ def pair_instructions(feed: Feed) -> float:
 
 
 def kernel_microseconds(layout: Layout, rates: Rates = H100) -> float:
-    problem, tiling, target = layout.problem, layout.tiling, layout.target
-    resident = target.resident_clusters[tiling.split - 1]
-    if tiling.blocks_per_core > 1:  # smaller pieces pack better
-        resident = (2 * resident + 2 * target.cores // tiling.split) // 2
-    waves = ceil_div(layout.tiles, resident)
-    sharing = min(tiling.blocks_per_core, ceil_div(layout.tiles * tiling.split, target.cores))
+    problem, tiling = layout.problem, layout.tiling
+    sharing, waves = tiling.blocks_per_core, layout.waves
 
     left, right = problem.left, problem.right
     dram = (left.extent * left.bits + right.extent * right.bits) * left.depth / 8 / rates.dram_bytes
-    steps = waves * layout.block_steps * _step_microseconds(layout, sharing, rates)
+    step = _step_microseconds(layout, rates)
+    streaming = _slowest(rates.sharpness, dram, waves * layout.block_steps * step)
+    ramp = rates.queueing * dram * min(tiling.stages / layout.block_steps / waves, 1)
+
     results = tiling.rows * min(tiling.columns, right.extent) * sharing / 1000
-    finish = results / tiling.split * rates.store
-    if tiling.parts > 1:
-        finish += results * tiling.depth_groups * rates.exchange
-        finish += rates.cluster * (tiling.split > 1) + rates.refill * (waves - 1) / waves
+    finish = results * rates.store
+    if tiling.split > 1:
+        finish = results * tiling.depth_groups * rates.exchange
+    elif tiling.depth_groups > 1:
+        finish = results * rates.local_exchange
+    refills = (waves - 1) * rates.refill if tiling.parts > 1 else 0
     reorder = rates.reorder + 4 * right.extent * right.depth / rates.reorder_bytes
-    return (
-        rates.launch + _slowest(rates, dram, steps) + waves * finish + reorder * tiling.reorders
-    )
+    return rates.launch + streaming + ramp + waves * finish + refills + reorder * tiling.reorders
 
 
-def _step_microseconds(layout: Layout, sharing: int, rates: Rates) -> float:
-    """For one stage of each of the `sharing` blocks on a core."""
-    problem, tiling = layout.problem, layout.tiling
+def _step_microseconds(layout: Layout, rates: Rates) -> float:
+    """For one stage of each of the blocks on a core."""
+    problem, tiling, sharing = layout.problem, layout.tiling, layout.tiling.blocks_per_core
     # Counted for one of a core's four schedulers, which has one warp of each warpgroup.
     pairs = tiling.rows * tiling.depth / 256
     instructions = pairs * pair_instructions(problem.left)
@@ -80,14 +82,14 @@ def _step_microseconds(layout: Layout, sharing: int, rates: Rates) -> float:
     if problem.block:
         instructions += pairs * tiling.columns / problem.block.depth * 16
     tensor = pairs * max(tiling.columns, 16) / 8
-    issue = instructions * rates.issue_cycles + tensor * rates.overlap
-    serial = (instructions * rates.serial_cycles + tensor) / tiling.consumer_warpgroups
-    cycles = _slowest(rates, sharing * tensor, sharing * issue, serial + rates.stage_cycles)
+    issue = instructions * rates.issue_cycles + tensor * rates.issue_blocked
+    serial = (instructions * rates.serial_cycles + tensor * rates.serial_blocked) / tiling.consumer_warpgroups
+    cycles = _slowest(rates.sharpness, sharing * tensor, sharing * issue, serial + rates.stage_cycles + rates.drain_cycles * tiling.drains)
     loading = sharing * layout.stage_bytes / rates.core_bytes
     waiting = rates.load_latency / (tiling.stages - (0 if tiling.drains else 0.5))
-    return _slowest(rates, cycles / rates.cycles, loading, waiting)
+    return _slowest(rates.sharpness, cycles / rates.cycles, loading, waiting)
 
 
-def _slowest(rates: Rates, *times: float) -> float:
+def _slowest(sharpness: float, *times: float) -> float:
     """A soft maximum, since work that overlaps is never hidden completely."""
-    return float(sum(time**rates.sharpness for time in times) ** (1 / rates.sharpness))
+    return float(sum(time**sharpness for time in times) ** (1 / sharpness))

@@ -12,6 +12,7 @@ from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Layout, Tiling, ceil_div, pow
 
 MAX_COLUMNS = 128
 MAX_BLOCK_COLUMNS = 32  # a second accumulator and its term's temporaries fill the registers
+MAX_CROWDED_COLUMNS = 32  # for four consumer warpgroups, which have few registers each
 MAX_STAGES = 6
 # With more than this of the left operand in flight for each core, DRAM only gets slower.
 BYTES_IN_FLIGHT = 96 * 1024
@@ -35,7 +36,8 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
     for (rows, depth_groups, blocks_per_core), columns, depth, reorders in product(
         _SHAPES, _column_counts(problem), depths, orders
     ):
-        if converts_right and rows != columns:
+        is_crowded = rows * depth_groups > 2 * WARPGROUP_ROWS and columns > MAX_CROWDED_COLUMNS
+        if is_crowded or (converts_right and rows != columns):
             continue
         tiling = Tiling(
             rows,
@@ -47,12 +49,13 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
             drains=depth_groups > 1 or converts_right,
             reorders=reorders,
         )
-        tiles = Layout(problem, tiling, target).tiles
-        # A split is for filling the cores; past two waves it only adds partial sums.
-        most = min(len(target.resident_clusters), 2 * target.cores * blocks_per_core // tiles)
-        for split in range(1, max(most, 1) + 1):
-            if layout := _with_stages(Layout(problem, replace(tiling, split=split), target)):
-                yield layout
+        for split, alone in enumerate(target.resident_clusters, start=1):
+            layout = Layout(problem, replace(tiling, split=split), target)
+            # A split is for filling one wave, and a shared core for when whole ones run out.
+            if split > 1 and layout.waves > 1:
+                break
+            if (blocks_per_core == 1 or layout.tiles > alone) and (deep := _with_stages(layout)):
+                yield deep
 
 
 def _column_counts(problem: Problem) -> list[int]:
@@ -74,7 +77,7 @@ def _with_stages(layout: Layout) -> Layout | None:
     tiling = layout.tiling
     all_steps = layout.block_steps * ceil_div(layout.tiles, layout.clusters)
     in_flight = BYTES_IN_FLIGHT // (layout.left.payload_bytes * tiling.blocks_per_core)
-    fewest = min(all_steps, 2 if tiling.drains else 3)
+    fewest = min(all_steps, 2 if tiling.drains and tiling.columns <= MAX_CROWDED_COLUMNS else 3)
     for stages in range(max(min(in_flight, MAX_STAGES, all_steps), fewest), fewest - 1, -1):
         deeper = replace(layout, tiling=replace(tiling, stages=stages))
         if deeper.fits:

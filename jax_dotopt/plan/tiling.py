@@ -174,6 +174,13 @@ class Layout:
             return self.tiles
         return min(self.tiles, self.target.cores * self.tiling.blocks_per_core)
 
+    @property
+    def waves(self) -> int:
+        resident = self.target.resident_clusters[self.tiling.split - 1]
+        # Further blocks of a core also use the cores that whole clusters leave over.
+        resident += (self.tiling.blocks_per_core - 1) * self.target.cores // self.tiling.split
+        return ceil_div(self.tiles, resident)
+
     # Shared memory holds: the stages (left payload, right payload), the converted right operand,
     # the buffers of side values (left, right), partial sums, and control words.
 
