@@ -15,7 +15,7 @@ from jax_dotopt.codegen.functions import (
 from jax_dotopt.codegen.source import KernelSource
 from jax_dotopt.ir.dtypes import BF16
 from jax_dotopt.plan.planner import Plan
-from jax_dotopt.plan.tiling import Layout, Tile
+from jax_dotopt.plan.tiling import Layout, Reorder, Tile
 
 BUFFER_ALIGNMENT = 16  # the least that XLA gives
 ARCHITECTURE = "sm_90a"
@@ -25,7 +25,7 @@ ARCHITECTURE = "sm_90a"
 def generate(plan: Plan) -> tuple[KernelSource, ...]:
     """The plan's kernels, in the order that `Plan.steps` takes their names."""
     dot = _dot_kernel(plan)
-    return (dot, _reorder_kernel(plan.layout)) if plan.layout.tiling.reorders else (dot,)
+    return (dot, _reorder_kernel(plan.layout)) if plan.scratch_bytes else (dot,)
 
 
 def _reorder_kernel(layout: Layout) -> KernelSource:
@@ -35,7 +35,7 @@ def _reorder_kernel(layout: Layout) -> KernelSource:
         f"static constexpr u64 kOffset = {right.payload.index.offset};",
         f"static constexpr u64 kColumnStride = {right.line_stride // 2};",
     ]
-    declarations = _declarations("hopper/reorder.cuh", struct("Config", config))
+    declarations = _declarations("hopper/reorder_copy.cuh", struct("Config", config))
     name = f"dotopt_reorder_{_digest(declarations)}"
     entry_point = [
         f'extern "C" __global__ void {name}(const u16* __restrict__ from, u16* __restrict__ to) {{',
@@ -122,13 +122,15 @@ def _schedule(layout: Layout) -> list[str]:
         kClusters=layout.clusters,
         kBlockDepth=problem.block.depth if problem.block else 0,
         kDrainsEachStage=tiling.drains,
-        kReordersDepth=tiling.reorders,
+        kReordersByCopy=tiling.reorder is Reorder.BY_COPY,
+        kReordersInTile=tiling.reorder is Reorder.IN_TILE,
         kConvertsRight=problem.right.has_prologue,
         kStoresQuads=problem.stores_quads,
         kProducerRegisters=producer_registers,
         kConsumerRegisters=consumer_registers,
         kStageBytes=layout.stage_bytes,
         kSideBuffers=layout.side_buffers,
+        kSideLoadsInFlight=layout.side_loads_in_flight,
         kSideDepth=layout.side_depth,
         kSideRingOffset=layout.side_ring_offset,
         kSideBufferBytes=layout.side_buffer_bytes,

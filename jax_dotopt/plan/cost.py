@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jax_dotopt.ir.expr import CONVERT, Apply, loads, walk
 from jax_dotopt.plan.feed import Feed
-from jax_dotopt.plan.tiling import Layout
+from jax_dotopt.plan.tiling import Layout, Reorder
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Rates:
     local_exchange: float = 0.054  # for a thousand results, summed within a block
     exchange: float = 0.23  # for a thousand partial sums, sent across a cluster
     refill: float = 2.8  # between waves of blocks that do not stay resident
+    reorder_in_tile: float = 0.8
     reorder: float = 2.0
     reorder_bytes: float = 3.4e6  # read and written in a microsecond
     sharpness: float = 4.3  # of the soft maximum
@@ -65,8 +66,12 @@ def kernel_microseconds(layout: Layout, rates: Rates = H100) -> float:
     elif tiling.depth_groups > 1:
         finish = results * rates.local_exchange
     refills = (waves - 1) * rates.refill if tiling.parts > 1 else 0
-    reorder = rates.reorder + 4 * right.extent * right.depth / rates.reorder_bytes
-    return rates.launch + streaming + ramp + waves * finish + refills + reorder * tiling.reorders
+    reorder = {
+        Reorder.NONE: 0,
+        Reorder.IN_TILE: rates.reorder_in_tile,
+        Reorder.BY_COPY: rates.reorder + 4 * right.extent * right.depth / rates.reorder_bytes,
+    }[tiling.reorder]
+    return rates.launch + streaming + ramp + waves * finish + refills + reorder
 
 
 def _step_microseconds(layout: Layout, rates: Rates) -> float:

@@ -11,7 +11,7 @@ from jax_dotopt.plan.search import best_layout
 from jax_dotopt.plan.sides import Sides, choose_sides
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import Layout, Tile, Tiling, ceil_div
+from jax_dotopt.plan.tiling import WIDEST_SWIZZLE, Layout, Reorder, Tile, Tiling, ceil_div
 
 REORDER_THREADS = 256
 
@@ -27,15 +27,17 @@ class Plan:
     def scratch_bytes(self) -> int:
         """For the reordered copy of the right operand. It is the call's last result."""
         right = self.layout.problem.right
-        return 2 * right.extent * right.depth if self.layout.tiling.reorders else 0
+        copies = self.layout.tiling.reorder is Reorder.BY_COPY
+        return 2 * right.extent * right.depth if copies else 0
 
     def steps(self, kernels: Sequence[str]) -> list[Launch]:
         """`kernels` names the dot's kernel, then the reordering one if the plan has it."""
         layout, tiling = self.layout, self.layout.tiling
         buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
-        left, right = _tensor_map(layout.left, self.swizzles_left), _tensor_map(layout.right, True)
+        left = _tensor_map(layout.left, swizzled=self.swizzles_left, long_lines=tiling.split == 1)
+        right = _tensor_map(layout.right, swizzled=True, long_lines=False)
         launches = []
-        if tiling.reorders:
+        if self.scratch_bytes:
             scratch, octets = Address(len(buffers)), self.scratch_bytes // 16
             grid = (ceil_div(octets, REORDER_THREADS), 1, 1)
             source = Address(right.address.buffer)
@@ -48,7 +50,7 @@ class Plan:
             arguments=(left, right, *buffers),
             shared_bytes=layout.shared_bytes,
             cluster=(tiling.split, 1, 1),
-            dependent=tiling.reorders,
+            dependent=bool(launches),
         )
         return [*launches, dot]
 
@@ -71,9 +73,11 @@ def plan_region(region: Region, target: Target, overrides: Overrides) -> Plan:
     return Plan(region, sides, layout, overrides.swizzle)
 
 
-def _tensor_map(tile: Tile, swizzled: bool) -> TensorMap:
+def _tensor_map(tile: Tile, *, swizzled: bool, long_lines: bool) -> TensorMap:
     feed = tile.feed
     along, across = (feed.depth, feed.extent) if feed.depth_contiguous else (feed.extent, feed.depth)
+    # The next stage reads the neighbouring 128 bytes, and DRAM gives both faster together.
+    reads_on = long_lines and feed.depth_contiguous and tile.panel_width == WIDEST_SWIZZLE
     return TensorMap(
         Address(feed.payload.input, feed.payload.index.offset * feed.bits // 8),
         element_bytes=1,
@@ -81,6 +85,5 @@ def _tensor_map(tile: Tile, swizzled: bool) -> TensorMap:
         byte_strides=(feed.line_stride,),
         box=(tile.panel_width, tile.box_lines),
         swizzle_bytes=tile.panel_width if swizzled else 0,
-        # Along K, the next stage reads on where this one stops.
-        l2_promotion_bytes=256 if feed.depth_contiguous else 128,
+        l2_promotion_bytes=256 if reads_on else 128,
     )

@@ -8,11 +8,12 @@ from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.problem import Problem
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Layout, Tiling, ceil_div, power_of_two, round_up
+from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Layout, Reorder, Tiling, ceil_div, power_of_two, round_up
 
 MAX_COLUMNS = 128
 MAX_BLOCK_COLUMNS = 32  # a second accumulator and its term's temporaries fill the registers
 MAX_CROWDED_COLUMNS = 32  # for four consumer warpgroups, which have few registers each
+MAX_REORDERED_COLUMNS = 16  # that one warp can reorder as fast as they are used
 MAX_STAGES = 6
 # With more than this of the left operand in flight for each core, DRAM only gets slower.
 BYTES_IN_FLIGHT = 96 * 1024
@@ -31,13 +32,14 @@ def best_layout(problem: Problem, target: Target) -> Layout:
 
 def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
     depths = (64, 128) if problem.left.bits == 16 and not problem.block else (128, 256)
-    orders = (False, True) if problem.can_reorder else (False,)
+    orders = tuple(Reorder) if problem.can_reorder else (Reorder.NONE,)
     converts_right = problem.right.has_prologue
-    for (rows, depth_groups, blocks_per_core), columns, depth, reorders in product(
+    for (rows, depth_groups, blocks_per_core), columns, depth, reorder in product(
         _SHAPES, _column_counts(problem), depths, orders
     ):
         is_crowded = rows * depth_groups > 2 * WARPGROUP_ROWS and columns > MAX_CROWDED_COLUMNS
-        if is_crowded or (converts_right and rows != columns):
+        outruns_reorder = reorder is Reorder.IN_TILE and columns > MAX_REORDERED_COLUMNS
+        if is_crowded or outruns_reorder or (converts_right and rows != columns):
             continue
         tiling = Tiling(
             rows,
@@ -47,7 +49,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
             depth_groups=depth_groups,
             blocks_per_core=blocks_per_core,
             drains=depth_groups > 1 or converts_right,
-            reorders=reorders,
+            reorder=reorder,
         )
         for split, alone in enumerate(target.resident_clusters, start=1):
             layout = Layout(problem, replace(tiling, split=split), target)

@@ -1,6 +1,7 @@
 """The free choices of the Hopper kernel, and the resources that follow from them."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from math import gcd
 
@@ -31,6 +32,14 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
+class Reorder(Enum):
+    """Where the right operand's K is permuted, to suit a left operand that is packed along K."""
+
+    NONE = auto()
+    IN_TILE = auto()  # by a producer warp, in shared memory
+    BY_COPY = auto()  # by a kernel of its own, into scratch memory
+
+
 @dataclass(frozen=True)
 class Tiling:
     rows: int
@@ -41,7 +50,11 @@ class Tiling:
     split: int = 1  # blocks of a cluster that share a tile, each with a range of K
     blocks_per_core: int = 1
     drains: bool = False  # finish and free each stage before the next one is awaited
-    reorders: bool = False  # copy the right operand first, with K in the left operand's order
+    reorder: Reorder = Reorder.NONE
+
+    @property
+    def reorders(self) -> bool:
+        return self.reorder is not Reorder.NONE
 
     @property
     def consumer_warpgroups(self) -> int:
@@ -214,7 +227,7 @@ class Layout:
 
     @property
     def _control_bytes(self) -> int:
-        return 8 * (2 + 2 * (self.tiling.stages + self.side_buffers))
+        return 8 * (2 + 3 * (self.tiling.stages + self.side_buffers))
 
     def _shared_for_each(self, blocks_per_core: int) -> int:
         core_bytes = self.target.shared_bytes + RESERVED_SHARED_BYTES
@@ -260,6 +273,11 @@ class Layout:
             return even, even
         spare = (even - PRODUCER_REGISTERS) // tiling.consumer_warpgroups // 8 * 8
         return (PRODUCER_REGISTERS, min(even + spare, MAX_REGISTERS)) if spare else (even, even)
+
+    @property
+    def side_loads_in_flight(self) -> int:
+        addresses = 34
+        return min(self.registers[0] - addresses, 48)
 
     @property
     def fits(self) -> bool:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_dotopt import config
-from jax_dotopt.plan.tiling import Tiling
+from jax_dotopt.plan.tiling import Reorder, Tiling
 
 
 @dataclass(frozen=True)
@@ -168,9 +168,11 @@ REORDERED = [
     Case(m=m, k=k, n=300, codes=codes, group=32, stored="nk", after=after, tiling=tiling)
     for codes in ("int4", "int8")
     for m, k, after, tiling in (
-        (1, 96, False, Tiling(128, 8, 128, 4, reorders=True)),
-        (19, 2400, True, Tiling(128, 24, 256, 3, depth_groups=2, split=3, reorders=True)),
-        (4500, 352, False, Tiling(256, 64, 128, 3, reorders=True)),
+        (1, 96, False, Tiling(128, 8, 128, 4, reorder=Reorder.BY_COPY)),
+        (19, 2400, True, Tiling(128, 24, 256, 3, 2, split=3, reorder=Reorder.BY_COPY)),
+        (4500, 352, False, Tiling(256, 64, 128, 3, reorder=Reorder.BY_COPY)),
+        (3, 2400, False, Tiling(128, 8, 128, 3, split=2, reorder=Reorder.IN_TILE)),
+        (1200, 1120, False, Tiling(256, 16, 256, 2, reorder=Reorder.IN_TILE)),
     )
 ]
 

@@ -25,31 +25,39 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
   const u32 warp = keep_uniform(threadIdx.x / kWarpLanes);
   const u32 lane = threadIdx.x % kWarpLanes;
 
-  // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
   if (warp < kWarpgroupWarps) {
-    constexpr u32 kSideThreads = Producer<Config>::kSideWarps * kWarpLanes;
+    constexpr u32 kFirstSideThread = Producer<Config>::kFirstSideWarp * kWarpLanes;
+    constexpr u32 kSideThreads = kWarpgroupLanes - kFirstSideThread;
+    // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
     if (elect_one_lane()) {
       if (warp == 0) {
         prefetch(left);
         prefetch(right);
-        StageRing<Config>::init(shared, 1, Seat<Config>::kWarps);
+        StageRing<Config>::init(shared, Config::kReordersInTile ? 2 : 1, Seat<Config>::kWarps);
       } else if (warp == 1) {
-        SideRing<Config>::init(shared, kSideThreads, Seat<Config>::kWarps);
-      } else if (warp == 2) {
         Epilogue<Config>::init(Control<Config>{shared});
+      } else if (warp == 2) {
+        SideRing<Config>::init(shared, kSideThreads, Seat<Config>::kWarps);
       }
       publish_barriers();
     }
     __syncwarp();
-    named_barrier_arrive(kStartBarrier, kThreads);
     if constexpr (kClustered) cluster_arrive_relaxed();
+    // This comes before any wait for the consumers, who are waiting for the registers.
     if constexpr (kMovesRegisters) give_up_registers<Config::kProducerRegisters>();
     if (warp == 0) {
+      named_barrier_arrive(kStartBarrier, kThreads);
       if (elect_one_lane()) Producer<Config>::load_payloads(left, right, shared);
       __syncwarp();
-    } else if constexpr (Config::kSideBuffers > 0) {
-      named_barrier_sync(kSideWarpsBarrier, kSideThreads);
-      Producer<Config>::stage_sides(buffers, shared, threadIdx.x - kWarpLanes);
+    } else if (warp < Producer<Config>::kFirstSideWarp) {
+      named_barrier_sync(kStartBarrier, kThreads);
+      if constexpr (Config::kReordersInTile) Producer<Config>::reorder_right(shared, Lane(lane));
+    } else {
+      named_barrier_arrive(kStartBarrier, kThreads);
+      if constexpr (Config::kSideBuffers > 0) {
+        named_barrier_sync(kSideWarpsBarrier, kSideThreads);
+        Producer<Config>::stage_sides(buffers, shared, threadIdx.x - kFirstSideThread);
+      }
     }
     if constexpr (kClustered) cluster_wait();
   } else {

@@ -13,10 +13,11 @@ constexpr u32 kConsumersBarrier = 1;
 constexpr u32 kSideWarpsBarrier = 2;
 constexpr u32 kFirstGroupBarrier = 3;
 
-// A position in a ring of buffers, each with one barrier that says full and one that says empty.
+// A position in a ring of buffers. Each has a barrier that says full, one that says empty, and one
+// for data that has arrived and has still to be worked on before the buffer is full.
 template <u32 kSlots, u32 kOffset, u32 kSlotBytes, u32 kBarriersOffset>
 struct Ring {
-  static constexpr u32 kBarriersEnd = kBarriersOffset + 2 * kSlots * Barrier::kBytes;
+  static constexpr u32 kBarriersEnd = kBarriersOffset + 3 * kSlots * Barrier::kBytes;
 
   u32 shared;
   u32 slot = 0;
@@ -27,6 +28,7 @@ struct Ring {
     return {shared + kBarriersOffset + slot * Barrier::kBytes};
   }
   DOTOPT_INLINE Barrier empty() const { return {full().address + kSlots * Barrier::kBytes}; }
+  DOTOPT_INLINE Barrier arrived() const { return {empty().address + kSlots * Barrier::kBytes}; }
 
   DOTOPT_INLINE void advance() {
     if (++slot == kSlots) {
@@ -39,6 +41,7 @@ struct Ring {
 #pragma unroll
     for (u32 slot = 0; slot < kSlots; ++slot) {
       Ring{shared, slot}.full().init(writers);
+      Ring{shared, slot}.arrived().init(1);
       Ring{shared, slot}.empty().init(readers);
     }
   }

@@ -1,7 +1,9 @@
-// The warpgroup that feeds the consumers: one warp issues TMA, the other three stage side values.
+// The warpgroup that feeds the consumers. Warp 0 issues TMA, warp 1 reorders the right operand's
+// tile if the plan asks for that, and the rest stage side values.
 #pragma once
 
 #include "hopper/pipeline.cuh"
+#include "hopper/reorder_tile.cuh"
 #include "hopper/sides.cuh"
 #include "ptx/launch.cuh"
 
@@ -11,18 +13,19 @@ template <class Config>
 struct Producer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
-  static constexpr u32 kSideWarps = kWarpgroupWarps - 1;
+  static constexpr u32 kFirstSideWarp = Config::kReordersInTile ? 2 : 1;
+  static constexpr u32 kSideWarps = kWarpgroupWarps - kFirstSideWarp;
 
   // For one lane.
   static DOTOPT_INLINE void load_payloads(const TensorMap& left, const TensorMap& right,
                                           u32 shared) {
     StageRing<Config> ring{shared};
     const auto load_left = [&](StageRing<Config> at, u32 row, u32 depth) {
-      at.full().arrive_expecting(Tile<Left>::kBytes + Tile<Right>::kBytes);
+      at.full().arrive_expecting(Tile<Left>::kBytes + (Config::kReordersInTile ? 0 : Tile<Right>::kBytes));
       Tile<Left>::load(at.buffer() + Left::kTileOffset, left, row, depth, at.full());
     };
     u32 left_loaded_until = 0;
-    if constexpr (Config::kReordersDepth) {
+    if constexpr (Config::kReordersByCopy) {
       // The reordering kernel writes only the right operand, and began after all earlier work.
       constexpr u32 kEarly = smaller(Config::kStages, Schedule<Config>::kFewestSteps);
       const Work first = Schedule<Config>::first();
@@ -40,11 +43,27 @@ struct Producer {
           ring.empty().wait(ring.lap ^ 1);
           load_left(ring, work.row, depth);
         }
+        if constexpr (Config::kReordersInTile) ring.arrived().arrive_expecting(Tile<Right>::kBytes);
         Tile<Right>::load(ring.buffer() + Right::kTileOffset, right, work.column, depth,
-                          ring.full());
+                          Config::kReordersInTile ? ring.arrived() : ring.full());
         ring.advance();
       }
       left_loaded_until = 0;
+    });
+  }
+
+  static DOTOPT_INLINE void reorder_right(u32 shared, Lane lane) {
+    StageRing<Config> ring{shared};
+    Schedule<Config>::for_each([&](Work work) {
+#pragma unroll 1
+      for (u32 depth = work.begin; depth < work.end; depth += Left::kTileDepth) {
+        ring.arrived().wait(ring.lap);
+        reorder_tile<Right, 32 / Left::kBits>(ring.buffer() + Right::kTileOffset, lane);
+        fence_for_async_readers();
+        __syncwarp();
+        if (lane.index == 0) ring.full().arrive();
+        ring.advance();
+      }
     });
   }
 
@@ -56,8 +75,8 @@ struct Producer {
 #pragma unroll 1
       for (u32 depth = work.begin; depth < work.end; depth += Config::kSideDepth) {
         ring.empty().wait(ring.lap ^ 1);
-        Sides<Left>::template fill<kThreads>(ring.buffer(), buffers, work.row, depth, thread);
-        Sides<Right>::template fill<kThreads>(ring.buffer(), buffers, work.column, depth, thread);
+        Sides<Left>::template fill<kThreads, Config::kSideLoadsInFlight>(ring.buffer(), buffers, work.row, depth, thread);
+        Sides<Right>::template fill<kThreads, Config::kSideLoadsInFlight>(ring.buffer(), buffers, work.column, depth, thread);
         ring.full().arrive();
         ring.advance();
       }

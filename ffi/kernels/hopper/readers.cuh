@@ -82,7 +82,7 @@ struct Reader<Feed, false, kBits, false> {
 
 // A lane takes whole words along the depth, and pairs each code of a word's low half with the same
 // code of its high half. For 16-bit codes that is wgmma's order. For narrower ones it is not, and
-// the right operand must have been reordered to match: see reorder.cuh.
+// the right operand must have been reordered to match: see reorder_tile.cuh.
 template <class Feed, u32 kBits>
 struct Reader<Feed, true, kBits, true> {
   static constexpr u32 kWordOctets = 16 / kBits;  // what the four words of a quad's lanes cover

@@ -32,12 +32,12 @@ struct Sides {
     }
   }
 
-  template <u32 kThreads, class Buffers>
+  template <u32 kThreads, u32 kInFlight, class Buffers>
   static DOTOPT_INLINE void fill(u32 to, const Buffers& buffers, u32 free, u32 depth, u32 thread) {
     if constexpr (kCount > 0) {
       constexpr u32 kRounds = ceil_div(kItems, kThreads);
       // All the loads of a batch are in flight together, as far as the producer's registers go.
-      constexpr u32 kBatch = ceil_div(kRounds, ceil_div(kRounds, 12 / kCount));
+      constexpr u32 kBatch = ceil_div(kRounds, ceil_div(kRounds, kInFlight / kCount));
 #pragma unroll 1
       for (u32 first = 0; first < kItems; first += kBatch * kThreads) {
         u32 values[kBatch][kCount];
