@@ -52,6 +52,9 @@ _SHAPES = _list_flag("shapes", [], "Keep only rows of these KxN, such as 4096x40
 _ROW_COUNTS = _list_flag("m", [], "Keep only rows with these M, such as 16.", r"\d+")
 _CONTENDERS = _choices_flag("contenders", [], "Time these in place of a suite's own", CONTENDERS)
 _ROUNDS = flags.DEFINE_integer("rounds", timing.ROUNDS, "Interleaved rounds.", lower_bound=2)
+_REST = flags.DEFINE_float(
+    "rest", timing.REST_SECONDS, "Idle seconds before a round; 0 is unbroken load.", lower_bound=0
+)
 _OUT = flags.DEFINE_string("out", "build/benchmarks", "The folder for the results.")
 _REDRAW = flags.DEFINE_string("redraw", None, "Time nothing: draw this results.json again.")
 
@@ -88,10 +91,11 @@ def _measure(path: Path) -> Results:
     logging.set_verbosity(logging.WARNING)  # absl would show JAX's chatter
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    results = Results(describe_environment() | {"rounds": str(_ROUNDS.value)})
+    method = {"rounds": str(_ROUNDS.value), "rest": f"{_REST.value} s"}
+    results = Results(describe_environment() | method)
     if any("floor" in case.contenders for cases in suites.values() for case in cases):
         results.cublas_flops_per_second = floor.cublas_flops_per_second()
-    harness = Harness(_ROUNDS.value)
+    harness = Harness(_ROUNDS.value, _REST.value)
     for suite, cases in suites.items():
         for row in harness.run(suite, cases):
             results.rows.append(row)

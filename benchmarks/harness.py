@@ -21,8 +21,8 @@ _EXPECTED = {NotInstalledError: Status.NOT_INSTALLED, UnsupportedError: Status.U
 
 
 class Harness:
-    def __init__(self, rounds: int = timing.ROUNDS) -> None:
-        self._rounds = rounds
+    def __init__(self, rounds: int = timing.ROUNDS, rest: float = timing.REST_SECONDS) -> None:
+        self._rounds, self._rest = rounds, rest
         self._entries: dict[tuple[str, Layer, int], Future[Entry]] = {}  # shared among suites
 
     def run(self, suite: str, cases: Sequence[Case]) -> Iterator[Row]:
@@ -65,7 +65,7 @@ class Harness:
             except Exception as error:  # noqa: BLE001 - one contender must not cost the others
                 outcomes[name] = _untimed(name, case, error)
         try:
-            timings = timing.interleave(workloads, self._rounds)
+            timings = timing.interleave(workloads, self._rounds, rest_seconds=self._rest)
         except Exception as error:  # noqa: BLE001 - nor one row
             outcomes |= {name: _untimed(name, case, error) for name in workloads}
             timings = {}

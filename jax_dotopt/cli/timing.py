@@ -20,15 +20,20 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 
-COLD_BYTES = 300_000_000  # six times an H100's L2
-MAX_COPIES = 256  # keeps tiny weights from making a program that takes minutes to compile
+# Thirty times an H100's L2. A kernel that marks its weights for early eviction keeps other data
+# there, scales for one, so a few times its size would flatter it.
+COLD_BYTES = 1_500_000_000
+MAX_COPIES = 128  # keeps small weights from making a program that takes minutes to compile
 ENOUGH_DOTS = 64  # in one program, however short they are
 ROUNDS = 7
-ROUND_SECONDS = 0.02
+ROUND_SECONDS = 0.01
+# Unbroken load lowers the clocks, by an amount that depends on the card and on what ran before.
+REST_SECONDS = 0.03
 
 # A program should run long enough that the gap between two calls is lost in it. An H100's rates
 # only size it; they enter no result.
 _PROGRAM_SECONDS = 1.5e-3
+_LONGEST_PROGRAM_SECONDS = 5e-3
 _BYTES_PER_SECOND = 3e12
 _FLOPS_PER_SECOND = 8e14
 # JAX blocks the host once 32 programs are in flight, which would read as dispatch time.
@@ -102,10 +107,11 @@ def copy_count(weight_bytes: int) -> int:
 
 
 def dot_count(weight_bytes: int, flops: int) -> int:
-    """How many dots make one program: whole passes over the copies."""
+    """How many dots make one program: whole passes over the copies, unless each dot is long."""
     seconds = max(weight_bytes / _BYTES_PER_SECOND, flops / _FLOPS_PER_SECOND)
     copies = copy_count(weight_bytes)
-    return copies * math.ceil(min(_PROGRAM_SECONDS / seconds, ENOUGH_DOTS) / copies)
+    whole_passes = copies * math.ceil(min(_PROGRAM_SECONDS / seconds, ENOUGH_DOTS) / copies)
+    return min(whole_passes, max(round(_LONGEST_PROGRAM_SECONDS / seconds), 2))
 
 
 def in_turn(copies: Sequence[Item], dots: int) -> list[Item]:
@@ -178,7 +184,10 @@ def jit_workload(dot: Dot, x: jax.Array, copies: Sequence[Weights]) -> JitWorklo
 
 
 def interleave(
-    workloads: Mapping[Name, Workload], rounds: int = ROUNDS, round_seconds: float = ROUND_SECONDS
+    workloads: Mapping[Name, Workload],
+    rounds: int = ROUNDS,
+    round_seconds: float = ROUND_SECONDS,
+    rest_seconds: float = REST_SECONDS,
 ) -> dict[Name, Timing]:
     """Time every workload once a round, so that all of them see the same clocks."""
     if rounds < 2:
@@ -189,6 +198,7 @@ def interleave(
     shuffler = random.Random(0)
     for _ in range(rounds):
         for name in shuffler.sample(list(workloads), len(workloads)):
+            time.sleep(rest_seconds)
             samples[name].append(_time_round(workloads[name], calls[name]))
     return {
         name: Timing(tuple(wall for wall, _ in pairs), statistics.median(host for _, host in pairs))

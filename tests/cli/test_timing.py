@@ -21,6 +21,9 @@ class SimulatedGpu:
         self.now = self.busy_until = 0.0
         self.history = []
 
+    def sleep(self, seconds):
+        self.now += seconds
+
     def workload(self, dot_microseconds, dispatch_microseconds, dots=10):
         def enqueue():
             self.now += dispatch_microseconds * MICROSECOND
@@ -42,7 +45,8 @@ class SimulatedGpu:
 @pytest.fixture
 def gpu(monkeypatch):
     gpu = SimulatedGpu()
-    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: gpu.now))
+    clock = types.SimpleNamespace(perf_counter=lambda: gpu.now, sleep=gpu.sleep)
+    monkeypatch.setattr(timing, "time", clock)
     return gpu
 
 
@@ -80,7 +84,7 @@ def test_a_program_makes_whole_passes_over_cold_copies(weight_format, k, n):
     layer = Layer(weight_format, k, n)
     size = timing.stored_bytes(layer.abstract_arguments(1)[1])
     copies, dots = timing.copy_count(size), timing.dot_count(size, layer.flops(1))
-    assert copies * size >= 300e6
+    assert copies * size >= 250e6
     assert dots >= 8
     assert dots % copies == 0
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "hopper/readers.cuh"
+#include "ptx/warpgroup.cuh"
 
 namespace dotopt {
 
@@ -41,12 +42,14 @@ struct Sides {
 #pragma unroll 1
       for (u32 first = 0; first < kItems; first += kBatch * kThreads) {
         u32 values[kBatch][kCount];
+        pin(thread);  // or every item's addresses are worked out once and kept, which spills
 #pragma unroll
         for (u32 i = 0; i < kBatch; ++i) {
           const Place place(first + i * kThreads + thread);
           Feed::sides(buffers, smaller(free + place.row, Feed::kExtent - 1),
                       smaller(depth + place.depth, Feed::kDepth - 1), values[i]);
         }
+        pin(thread);
 #pragma unroll
         for (u32 i = 0; i < kBatch; ++i) {
           const u32 item = first + i * kThreads + thread;
