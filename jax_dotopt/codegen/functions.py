@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from jax_dotopt.codegen.packed import Pairs
-from jax_dotopt.codegen.scalar import Body, before_packing, encode, from_word, index_text, storage_type, to_word
+from jax_dotopt.codegen.scalar import (
+    Body,
+    before_packing,
+    encode,
+    from_word,
+    index_text,
+    storage_type,
+    to_word,
+)
 from jax_dotopt.ir.expr import Expr, Sum
 from jax_dotopt.ir.index import Axis
 from jax_dotopt.ir.region import Region
@@ -51,7 +59,7 @@ def prologue_functions(feed: Feed) -> list[str]:
     pair = Pairs(converting, feed.payload, _staged(feed)).pair(feed.operand.expr)
     return [
         *function(
-            "void sides(const Buffers& buffers, u32 row, u32 depth, u32* sides)",
+            "void sides(const Buffers& buffers, i32 row, u32 depth, u32* sides)",
             [*staging.statements, *stores],
         ),
         *function(f"u32 convert(u32 codes, {_SIDES})", [*converting.statements, f"return {pair};"]),

@@ -53,7 +53,8 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-def _dot_kernel(plan: Plan) -> KernelSource:
+def config_members(plan: Plan) -> list[str]:
+    """All of the config struct but the instruction, which only a GPU's compiler takes."""
     layout, tiling = plan.layout, plan.layout.tiling
     left = _constants(
         kTileOffset=0,
@@ -69,20 +70,25 @@ def _dot_kernel(plan: Plan) -> KernelSource:
         kSwizzled=True,
         kReadOnce=layout.row_tiles == 1,
     )
-    config = [
+    return [
         *struct("Left", [*left, *_feed(layout.left)]),
         *struct("Right", [*right, *_feed(layout.right)]),
         *_schedule(layout),
         *result_functions(layout.problem),
-        *_wgmma(layout),
     ]
+
+
+def _dot_kernel(plan: Plan) -> KernelSource:
+    tiling, config = plan.layout.tiling, [*config_members(plan), *_wgmma(plan.layout)]
     declarations = _declarations(
         "hopper/dot.cuh", [*buffers_struct(plan.region), *struct("Config", config)]
     )
     split = f"_split{tiling.split}" if tiling.split > 1 else ""
     shape = f"{tiling.rows}x{tiling.columns}x{tiling.depth}{split}"
     name = f"dotopt_wgmma_{shape}_{_digest(declarations + str(tiling))}"
-    return KernelSource(name, "\n".join([declarations, *_entry_point(plan, name), ""]), ARCHITECTURE)
+    return KernelSource(
+        name, "\n".join([declarations, *_entry_point(plan, name), ""]), ARCHITECTURE
+    )
 
 
 def _constants(**values: int) -> list[str]:
@@ -130,7 +136,7 @@ def _schedule(layout: Layout) -> list[str]:
         kConsumerRegisters=consumer_registers,
         kStageBytes=layout.stage_bytes,
         kSideBuffers=layout.side_buffers,
-        kSideLoadsInFlight=layout.side_loads_in_flight,
+        kSideRowsInFlight=layout.side_rows_in_flight,
         kSideDepth=layout.side_depth,
         kSideRingOffset=layout.side_ring_offset,
         kSideBufferBytes=layout.side_buffer_bytes,

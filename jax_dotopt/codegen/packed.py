@@ -6,7 +6,6 @@ The peepholes look only at the expression. Whatever none of them takes goes thro
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeGuard
 
 from jax_dotopt.codegen.scalar import FP8_DECODERS, PAIR_TYPES, Body, before_packing, decode
 from jax_dotopt.ir.dtypes import BF16, F16, F32, DType
@@ -17,11 +16,10 @@ from jax_dotopt.ir.expr import (
     Load,
     convert,
     integer_range,
+    is_exact_sum,
     loads,
-    unrounded_range,
 )
-
-_PAIRED = ("add", "sub", "mul")
+from jax_dotopt.plan.feed import PAIRED_OPERATIONS
 
 
 def _both_halves(bits: int) -> str:
@@ -37,16 +35,6 @@ def _bits_of(value: int, dtype: DType) -> int:
     if dtype == F16:
         return int.from_bytes(struct.pack(">e", value))
     return int.from_bytes(struct.pack(">f", value)[:2])
-
-
-def _is_small_sum(expr: Expr, dtype: DType) -> TypeGuard[Apply]:
-    """Whether this is a sum or difference that gives the same in `dtype` as in its own type."""
-    if not isinstance(expr, Apply) or expr.operation == CONVERT:
-        return False
-    exact = unrounded_range(expr)
-    ranges = [exact, *map(integer_range, expr.operands)]
-    fits_own_type = exact is not None and expr.dtype.covers(*exact)
-    return fits_own_type and all(r is not None and dtype.covers(*r) for r in ranges)
 
 
 class Pairs:
@@ -66,11 +54,15 @@ class Pairs:
             return None
         if exact := self._offset_code(expr, expr.dtype) or self._wide_code(expr):
             return exact
-        if expr.operation in _PAIRED:
+        if expr.operation in PAIRED_OPERATIONS:
             a, b = map(self.pair, expr.operands)
             return f"{PAIR_TYPES[expr.dtype]}::{expr.operation}({a}, {b})"
         inner = expr.operands[0]
-        if expr.operation == CONVERT and _is_small_sum(inner, expr.dtype):
+        if (
+            expr.operation == CONVERT
+            and isinstance(inner, Apply)
+            and is_exact_sum(inner, expr.dtype)
+        ):
             # A side value has to stay as it was written, to be recognised.
             terms = tuple(
                 convert(term, expr.dtype) if self._varies(term) else replace(expr, operands=(term,))

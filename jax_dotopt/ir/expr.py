@@ -103,13 +103,21 @@ def integer_range(expr: Expr) -> tuple[int, int] | None:
     """Bounds on the value, if it is sure to be an integer that no rounding or wrapping changed."""
     if isinstance(expr, Constant) and expr.value.is_integer():
         return int(expr.value), int(expr.value)
-    exact = unrounded_range(expr)
+    exact = _unrounded_range(expr)
     if exact is not None and expr.dtype.covers(*exact):
         return exact
     return None if expr.dtype.is_float else expr.dtype.bounds
 
 
-def unrounded_range(expr: Expr) -> tuple[int, int] | None:
+def is_exact_sum(expr: Apply, dtype: DType) -> bool:
+    """Whether this adds or subtracts integers, and gives the same in `dtype` as in its own type."""
+    exact = None if expr.operation == CONVERT else _unrounded_range(expr)
+    ranges = [exact, *map(integer_range, expr.operands)]
+    fits_own_type = exact is not None and expr.dtype.covers(*exact)
+    return fits_own_type and all(bounds is not None and dtype.covers(*bounds) for bounds in ranges)
+
+
+def _unrounded_range(expr: Expr) -> tuple[int, int] | None:
     """Bounds on a conversion, sum or difference of integers, before it is fitted to its type."""
     if not isinstance(expr, Apply) or expr.operation not in (CONVERT, "add", "sub"):
         return None

@@ -85,9 +85,15 @@ def match_dot(graph: Graph, position: int) -> Iterator[Match]:
     eqn = graph.eqns[position]
     dtype = _tensor_core_dtype(eqn)
     contracting, batch = eqn.params["dimension_numbers"]
+    # A sum does not mind the order, so K runs as it does in the larger operand.
+    larger = max((0, 1), key=lambda side: rules.size_of(eqn.invars[side]))
+    order = sorted(range(len(contracting[larger])), key=contracting[larger].__getitem__)
+    contracting = [[dimensions[i] for i in order] for dimensions in contracting]
     sides = [
         _Side.of(atom, name, (*batched, *contracted))
-        for atom, name, batched, contracted in zip(eqn.invars, "mn", batch, contracting, strict=True)
+        for atom, name, batched, contracted in zip(
+            eqn.invars, "mn", batch, contracting, strict=True
+        )
     ]
     elements = Elements(graph)
     block, cut = _match_result(elements, position, sides, len(batch[0]))

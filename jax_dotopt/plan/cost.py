@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from jax_dotopt.ir.expr import CONVERT, Apply, loads, walk
-from jax_dotopt.plan.feed import Feed
+from jax_dotopt.ir.expr import CONVERT, Apply, is_exact_sum, loads, walk
+from jax_dotopt.plan.feed import PAIRED_OPERATIONS, Feed
 from jax_dotopt.plan.tiling import Layout, Reorder
 
 
@@ -21,12 +21,14 @@ class Rates:
     serial_blocked: float = 0.1  # the share of its own tensor time that a warp waits for
     stage_cycles: float = 100
     drain_cycles: float = 170
+    write_back_cycles: float = 1200  # for a right operand that is converted in shared memory
     direct_instructions: float = 1.35  # more for a pair that is packed along K and not reordered
     store: float = 0.027  # for a thousand results of one core
+    scattered_store: float = 0.25
     local_exchange: float = 0.054  # for a thousand results, summed within a block
     exchange: float = 0.23  # for a thousand partial sums, sent across a cluster
     refill: float = 2.8  # between waves of blocks that do not stay resident
-    reorder_in_tile: float = 0.8
+    reorder_in_tile: float = 0.3
     reorder: float = 2.0
     reorder_bytes: float = 3.4e6  # read and written in a microsecond
     sharpness: float = 4.3  # of the soft maximum
@@ -37,15 +39,16 @@ H100 = Rates()
 
 def pair_instructions(feed: Feed) -> float:
     """Roughly how many instructions turn two stored codes into two values."""
-    count = 0.5
+    if not feed.has_prologue:
+        return 0.5
+    count = 2.75 if feed.bits == 4 else 4
     for node in set(walk(feed.operand.expr)):
-        if isinstance(node, Apply) and feed.payload in loads(node):
-            if node.operation == "div":
-                count += 24
-            elif node.operation == CONVERT:
-                count += 2.25 if feed.bits == 4 else 3.5
-            else:
-                count += 1 if node.dtype.is_half and node.operation in ("add", "sub", "mul") else 3
+        if not isinstance(node, Apply) or feed.payload not in loads(node):
+            continue
+        if node.operation == CONVERT or is_exact_sum(node, feed.operand.expr.dtype):
+            continue  # these merge into the decoding
+        is_paired = node.dtype.is_half and node.operation in PAIRED_OPERATIONS
+        count += 1 if is_paired else 24 if node.operation == "div" else 5
     return count
 
 
@@ -56,11 +59,11 @@ def kernel_microseconds(layout: Layout, rates: Rates = H100) -> float:
     left, right = problem.left, problem.right
     dram = (left.extent * left.bits + right.extent * right.bits) * left.depth / 8 / rates.dram_bytes
     step = _step_microseconds(layout, rates)
-    streaming = _slowest(rates.sharpness, dram, waves * layout.block_steps * step)
+    streaming = slowest(rates.sharpness, dram, waves * layout.block_steps * step)
     ramp = rates.queueing * dram * min(tiling.stages / layout.block_steps / waves, 1)
 
     results = tiling.rows * min(tiling.columns, right.extent) * sharing / 1000
-    finish = results * rates.store
+    finish = results * (rates.store if problem.stores_quads else rates.scattered_store)
     if tiling.split > 1:
         finish = results * tiling.depth_groups * rates.exchange
     elif tiling.depth_groups > 1:
@@ -88,13 +91,17 @@ def _step_microseconds(layout: Layout, rates: Rates) -> float:
         instructions += pairs * tiling.columns / problem.block.depth * 16
     tensor = pairs * max(tiling.columns, 16) / 8
     issue = instructions * rates.issue_cycles + tensor * rates.issue_blocked
-    serial = (instructions * rates.serial_cycles + tensor * rates.serial_blocked) / tiling.consumer_warpgroups
-    cycles = _slowest(rates.sharpness, sharing * tensor, sharing * issue, serial + rates.stage_cycles + rates.drain_cycles * tiling.drains)
+    serial = (
+        instructions * rates.serial_cycles + tensor * rates.serial_blocked
+    ) / tiling.consumer_warpgroups
+    serial += rates.stage_cycles + rates.drain_cycles * tiling.drains
+    serial += rates.write_back_cycles * problem.right.has_prologue
+    cycles = slowest(rates.sharpness, sharing * tensor, sharing * issue, serial)
     loading = sharing * layout.stage_bytes / rates.core_bytes
     waiting = rates.load_latency / (tiling.stages - (0 if tiling.drains else 0.5))
-    return _slowest(rates.sharpness, cycles / rates.cycles, loading, waiting)
+    return slowest(rates.sharpness, cycles / rates.cycles, loading, waiting)
 
 
-def _slowest(sharpness: float, *times: float) -> float:
+def slowest(sharpness: float, *times: float) -> float:
     """A soft maximum, since work that overlaps is never hidden completely."""
     return float(sum(time**sharpness for time in times) ** (1 / sharpness))

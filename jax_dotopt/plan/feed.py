@@ -12,6 +12,7 @@ from jax_dotopt.ir.region import Block, Operand, Refusal
 TMA_ALIGNMENT = 16
 MMA_DEPTH = 16
 MAX_SIDES = 4
+PAIRED_OPERATIONS = ("add", "sub", "mul")  # one instruction for two 16-bit floats
 MAX_EXTENT = 2**29  # TMA's coordinates are signed 32-bit counts of bytes
 
 
@@ -34,6 +35,10 @@ class Feed:
     @property
     def depth(self) -> int:
         return self.operand.depth.size
+
+    @property
+    def first_byte(self) -> int:
+        return self.payload.index.offset * self.bits // 8
 
     @property
     def has_prologue(self) -> bool:

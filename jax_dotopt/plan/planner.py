@@ -6,12 +6,13 @@ from functools import lru_cache
 
 from jax_dotopt.config import Overrides
 from jax_dotopt.ir.region import Refusal, Region
+from jax_dotopt.plan.gain import check_gain
 from jax_dotopt.plan.problem import make_problem
 from jax_dotopt.plan.search import best_layout
 from jax_dotopt.plan.sides import Sides, choose_sides
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import WIDEST_SWIZZLE, Layout, Reorder, Tile, Tiling, ceil_div
+from jax_dotopt.plan.tiling import Layout, Reorder, Tile, Tiling, ceil_div
 
 REORDER_THREADS = 256
 
@@ -70,16 +71,21 @@ def plan_region(region: Region, target: Target, overrides: Overrides) -> Plan:
             raise Refusal(f"{overrides.tiling} does not fit this dot")
     else:
         layout = best_layout(problem, target)
+    if not overrides.force:
+        check_gain(layout)
     return Plan(region, sides, layout, overrides.swizzle)
 
 
 def _tensor_map(tile: Tile, *, swizzled: bool, long_lines: bool) -> TensorMap:
     feed = tile.feed
-    along, across = (feed.depth, feed.extent) if feed.depth_contiguous else (feed.extent, feed.depth)
-    # The next stage reads the neighbouring 128 bytes, and DRAM gives both faster together.
-    reads_on = long_lines and feed.depth_contiguous and tile.panel_width == WIDEST_SWIZZLE
+    along, across = (
+        (feed.depth, feed.extent) if feed.depth_contiguous else (feed.extent, feed.depth)
+    )
+    # The next stage reads the neighbouring 128 bytes, and DRAM gives both faster together. For
+    # 4-bit codes that is a whole stage more in flight, which costs more than it gains.
+    reads_on = long_lines and feed.depth_contiguous and feed.bits > 4
     return TensorMap(
-        Address(feed.payload.input, feed.payload.index.offset * feed.bits // 8),
+        Address(feed.payload.input, feed.first_byte),
         element_bytes=1,
         shape=(ceil_div(along * feed.bits, 8), across),
         byte_strides=(feed.line_stride,),

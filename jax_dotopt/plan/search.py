@@ -8,7 +8,15 @@ from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.problem import Problem
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Layout, Reorder, Tiling, ceil_div, power_of_two, round_up
+from jax_dotopt.plan.tiling import (
+    WARPGROUP_ROWS,
+    Layout,
+    Reorder,
+    Tiling,
+    ceil_div,
+    power_of_two,
+    round_up,
+)
 
 MAX_COLUMNS = 128
 MAX_BLOCK_COLUMNS = 32  # a second accumulator and its term's temporaries fill the registers
@@ -54,7 +62,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
         for split, alone in enumerate(target.resident_clusters, start=1):
             layout = Layout(problem, replace(tiling, split=split), target)
             # A split is for filling one wave, and a shared core for when whole ones run out.
-            if split > 1 and layout.waves > 1:
+            if split > 1 and (alone == 0 or layout.waves > 1):
                 break
             if (blocks_per_core == 1 or layout.tiles > alone) and (deep := _with_stages(layout)):
                 yield deep
@@ -76,8 +84,7 @@ def _column_counts(problem: Problem) -> list[int]:
 
 def _with_stages(layout: Layout) -> Layout | None:
     """The deepest ring that is of use and fits."""
-    tiling = layout.tiling
-    all_steps = layout.block_steps * ceil_div(layout.tiles, layout.clusters)
+    tiling, all_steps = layout.tiling, layout.total_steps
     in_flight = BYTES_IN_FLIGHT // (layout.left.payload_bytes * tiling.blocks_per_core)
     fewest = min(all_steps, 2 if tiling.drains and tiling.columns <= MAX_CROWDED_COLUMNS else 3)
     for stages in range(max(min(in_flight, MAX_STAGES, all_steps), fewest), fewest - 1, -1):

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from math import gcd
 
+from jax_dotopt.ir.expr import loads
 from jax_dotopt.plan.feed import MMA_DEPTH, Feed
 from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem
 from jax_dotopt.plan.target import Target
@@ -146,6 +147,11 @@ class Layout:
         """The most stages that one block takes for one tile."""
         return ceil_div(self.steps, self.tiling.split)
 
+    @property
+    def total_steps(self) -> int:
+        """The most stages that one block takes in all."""
+        return self.block_steps * ceil_div(self.tiles, self.clusters)
+
     @cached_property
     def side_depth(self) -> int:
         depth, feeds = self.tiling.depth, (self.problem.left, self.problem.right)
@@ -275,9 +281,13 @@ class Layout:
         return (PRODUCER_REGISTERS, min(even + spare, MAX_REGISTERS)) if spare else (even, even)
 
     @property
-    def side_loads_in_flight(self) -> int:
-        addresses = 34
-        return min(self.registers[0] - addresses, 48)
+    def side_rows_in_flight(self) -> int:
+        """For each thread of the producer, whose registers must also hold the addresses."""
+        feeds = (self.problem.left, self.problem.right)
+        words = max(sum(len(loads(side)) for side in feed.sides) for feed in feeds) or 1
+        whole_tiles = self.problem.left.extent % self.tiling.rows == 0
+        in_flight = 32 if whole_tiles or self.registers[0] > PRODUCER_REGISTERS else 16
+        return max(in_flight // power_of_two(words), 1)
 
     @property
     def fits(self) -> bool:
@@ -290,6 +300,8 @@ class Layout:
             and (self.problem.can_reorder or not tiling.reorders)
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and self.steps >= tiling.split
+            and (tiling.stages > 1 or tiling.drains or self.total_steps == 1)
+            and (tiling.drains or not self.problem.right.has_prologue)
             and self.shared_bytes <= self._shared_limit
             and self._registers_needed <= self.registers[1]
         )

@@ -6,6 +6,7 @@ Lowering comes after `grad` and `vmap`, so the rewrite needs no rules for them.
 import functools
 import importlib
 import inspect
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,9 @@ from jax_dotopt import config
 
 _MODULE, _FUNCTION = "jax._src.interpreters.mlir", "lower_jaxpr_to_module"
 _KEYWORDS = {"platforms", "backend", "axis_context", "lowering_parameters", "num_const_args"}
+PLATFORM = "cuda"
+
+_installing = threading.Lock()
 
 
 def hook_problem() -> str | None:
@@ -28,8 +32,13 @@ def hook_problem() -> str | None:
     return None
 
 
-@functools.cache
 def install() -> None:
+    with _installing:
+        _install_once()
+
+
+@functools.cache
+def _install_once() -> None:
     if problem := hook_problem():
         warn_once(problem)
         return
@@ -45,19 +54,23 @@ def warn_once(cause: str) -> None:
 def _wrap(lower: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(lower)
     def lower_rewritten(module_name: str, jaxpr: Any, **options: Any) -> Any:
-        if config.is_enabled():
-            try:
-                jaxpr = _rewrite(jaxpr, options)
-            except Exception as error:  # noqa: BLE001 (the flag must never break a program)
-                warn_once(f"{type(error).__name__}: {error}")
-        return lower(module_name, jaxpr, **options)
+        if not config.is_enabled():
+            return lower(module_name, jaxpr, **options)
+        try:
+            return lower(module_name, _rewrite(jaxpr, options), **options)
+        except Exception as error:  # noqa: BLE001 - the flag must never break a program
+            cause = f"{type(error).__name__}: {error}"
+        # A fault of the program's own is raised here, as it would be with the flag off.
+        lowered = lower(module_name, jaxpr, **options)
+        warn_once(cause)
+        return lowered
 
     return lower_rewritten
 
 
 def _rewrite(jaxpr: Any, options: dict[str, Any]) -> Any:
     # An exported program must run without this package.
-    if tuple(options["platforms"]) != ("cuda",) or options["lowering_parameters"].for_export:
+    if tuple(options["platforms"]) != (PLATFORM,) or options["lowering_parameters"].for_export:
         return jaxpr
     # Imported late, so that a program that never lowers for a GPU does not pay for it.
     from jax_dotopt.rewrite.lowering import rewrite_program

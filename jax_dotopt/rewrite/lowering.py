@@ -16,13 +16,17 @@ DEFAULT_TARGET = "sm_90"
 
 
 def default_target(backend: Any = None) -> Target:
-    """JAX_DOTOPT_TARGET, else the first local GPU, else an H100."""
+    """JAX_DOTOPT_TARGET, else the local GPUs, else an H100."""
     if name := config.target_name():
         return named_target(name)
     devices = backend.local_devices() if backend is not None else jax.local_devices()
-    if devices and hasattr(devices[0], "compute_capability"):
-        return device_target(devices[0].local_hardware_id)
-    return named_target(DEFAULT_TARGET)
+    kinds = {device.device_kind for device in devices if hasattr(device, "compute_capability")}
+    if not kinds:
+        return named_target(DEFAULT_TARGET)
+    # JAX lowers a program once, whichever of the devices it then runs on.
+    if len(kinds) > 1:
+        return Target("a mix of different GPUs")
+    return device_target(devices[0].local_hardware_id)
 
 
 def rewrite_program(jaxpr: Any, backend: Any, device_count: int) -> Any:

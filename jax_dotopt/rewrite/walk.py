@@ -85,15 +85,15 @@ class Rewriter:
     def _enter(self, eqn: JaxprEqn, scope: Scope) -> JaxprEqn:
         if not any(jaxprs_in_params(eqn.params)):
             return eqn
-        inner, fused_before = scope.inside(eqn), len(self.dots)
+        inner, reported_before = scope.inside(eqn), len(self.dots)
 
         def visit(value: Any) -> Any:
             if isinstance(value, Jaxpr | ClosedJaxpr):
                 return self.rewrite(value, inner)
-            return tuple(map(visit, value)) if type(value) is tuple else value
+            return tuple(map(visit, value)) if any(jaxprs_in_params({"": value})) else value
 
         params = {name: visit(value) for name, value in eqn.params.items()}
-        changed = any(dot.fused for dot in self.dots[fused_before:])
+        changed = any(dot.fused for dot in self.dots[reported_before:])
         return eqn.replace(params=params) if changed else eqn
 
     def _fuse(

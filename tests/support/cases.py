@@ -78,7 +78,9 @@ class Case:
         side = (groups, 1 if self.scales == "tensor" else self.n)
         order = 1 if self.stored == "kn" else -1
         return (
-            jax.ShapeDtypeStruct((self.m, self.k)[:: 1 if self.x_stored == "mk" else -1], self.dtype),
+            jax.ShapeDtypeStruct(
+                (self.m, self.k)[:: 1 if self.x_stored == "mk" else -1], self.dtype
+            ),
             jax.ShapeDtypeStruct((self.k, self.n)[::order], self.codes),
             jax.ShapeDtypeStruct(side[::order], self.scale_dtype or self.dtype),
             jax.ShapeDtypeStruct(side[::order], self.zeros or self.dtype),
@@ -144,6 +146,7 @@ SHAPES = [
         {"swizzle": False},
     ),
     Case(n=333, stored="nk"),
+    Case(n=333, k=640, stored="nk", codes="uint4", zeros="uint4"),
     Case(n=333, m=130, stored="nk", codes="int8", scales="channel", after=True),
     Case(m=1, k=77, scales="channel"),
 ]

@@ -19,7 +19,9 @@ def disassemble(image):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(image)
         file.flush()
-        text = subprocess.check_output([find_nvidia_binary_utility("nvdisasm"), "-c", file.name], text=True)
+        text = subprocess.check_output(
+            [find_nvidia_binary_utility("nvdisasm"), "-c", file.name], text=True
+        )
     return [instruction or label for instruction, label in _LINE.findall(text)]
 
 

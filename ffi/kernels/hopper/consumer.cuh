@@ -103,8 +103,8 @@ class Consumer {
       const u32 at_column = smaller(work.column + right_.column(position), Right::kExtent - 1);
 #pragma unroll
       for (u32 slot = 0; slot < kQuadRows; ++slot) {
-        const u32 at_row =
-            row_inside<Left::kExtent>(work.row + seat_.quad_row(), slot ^ twist<Left>(seat_.lane.quad));
+        const u32 at_row = row_inside<Left::kExtent>(work.row + seat_.quad_row(),
+                                                     slot ^ twist<Left>(seat_.lane.quad));
         const float term =
             Config::block_term(buffers, at_row, at_column, smaller(depth, Left::kDepth - 1),
                                block.at(slot, index), left_.sides.words, slot);

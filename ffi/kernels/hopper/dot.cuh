@@ -61,9 +61,13 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
     }
     if constexpr (kClustered) cluster_wait();
   } else {
-    if constexpr (kMovesRegisters) claim_registers<Config::kConsumerRegisters>();
     if constexpr (kClustered && !Config::kPartialSumsReuseRing) cluster_arrive_relaxed();
     const Seat<Config> seat{warp - kWarpgroupWarps, Lane(lane)};
+    // These many threads get the first side values requested before TMA fills DRAM's queues.
+    const Work first = Schedule<Config>::first();
+    fill_sides<Config, Seat<Config>::kThreads>(SideRing<Config>{shared}.buffer(), buffers, first,
+                                               first.begin, seat.thread());
+    if constexpr (kMovesRegisters) claim_registers<Config::kConsumerRegisters>();
     Consumer<Config> consumer(shared, seat);
     named_barrier_sync(kStartBarrier, kThreads);
     Schedule<Config>::for_each([&](Work work) {

@@ -24,9 +24,7 @@ struct Ring {
   u32 lap = 0;  // modulo two
 
   DOTOPT_INLINE u32 buffer() const { return shared + kOffset + slot * kSlotBytes; }
-  DOTOPT_INLINE Barrier full() const {
-    return {shared + kBarriersOffset + slot * Barrier::kBytes};
-  }
+  DOTOPT_INLINE Barrier full() const { return {shared + kBarriersOffset + slot * Barrier::kBytes}; }
   DOTOPT_INLINE Barrier empty() const { return {full().address + kSlots * Barrier::kBytes}; }
   DOTOPT_INLINE Barrier arrived() const { return {empty().address + kSlots * Barrier::kBytes}; }
 

@@ -1,5 +1,5 @@
 // The warpgroup that feeds the consumers. Warp 0 issues TMA, warp 1 reorders the right operand's
-// tile if the plan asks for that, and the rest stage side values.
+// tile if the plan asks for that, and warps 2 and 3 stage side values.
 #pragma once
 
 #include "hopper/pipeline.cuh"
@@ -13,7 +13,7 @@ template <class Config>
 struct Producer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
-  static constexpr u32 kFirstSideWarp = Config::kReordersInTile ? 2 : 1;
+  static constexpr u32 kFirstSideWarp = 2;
   static constexpr u32 kSideWarps = kWarpgroupWarps - kFirstSideWarp;
 
   // For one lane.
@@ -21,7 +21,8 @@ struct Producer {
                                           u32 shared) {
     StageRing<Config> ring{shared};
     const auto load_left = [&](StageRing<Config> at, u32 row, u32 depth) {
-      at.full().arrive_expecting(Tile<Left>::kBytes + (Config::kReordersInTile ? 0 : Tile<Right>::kBytes));
+      at.full().arrive_expecting(Tile<Left>::kBytes +
+                                 (Config::kReordersInTile ? 0 : Tile<Right>::kBytes));
       Tile<Left>::load(at.buffer() + Left::kTileOffset, left, row, depth, at.full());
     };
     u32 left_loaded_until = 0;
@@ -71,12 +72,15 @@ struct Producer {
   static DOTOPT_INLINE void stage_sides(const Buffers& buffers, u32 shared, u32 thread) {
     constexpr u32 kThreads = kSideWarps * kWarpLanes;
     SideRing<Config> ring{shared};
+    bool is_first = true;  // which the consumers fill
     Schedule<Config>::for_each([&](Work work) {
 #pragma unroll 1
       for (u32 depth = work.begin; depth < work.end; depth += Config::kSideDepth) {
-        ring.empty().wait(ring.lap ^ 1);
-        Sides<Left>::template fill<kThreads, Config::kSideLoadsInFlight>(ring.buffer(), buffers, work.row, depth, thread);
-        Sides<Right>::template fill<kThreads, Config::kSideLoadsInFlight>(ring.buffer(), buffers, work.column, depth, thread);
+        if (!is_first) {
+          ring.empty().wait(ring.lap ^ 1);
+          fill_sides<Config, kThreads>(ring.buffer(), buffers, work, depth, thread);
+        }
+        is_first = false;
         ring.full().arrive();
         ring.advance();
       }

@@ -26,7 +26,8 @@ class Prologue {
   DOTOPT_INLINE Prologue(u32 first_row, u32 first_depth, Lane lane)
       : lane_(lane),
         tile_offset_(keep(Feed::kTileOffset + Reader<Feed>::offset(first_row, first_depth, lane))),
-        sides_offset_(keep(Sides<Feed>::offset(first_depth, 0, first_row + lane.quad * kQuadRows))) {}
+        sides_offset_(
+            keep(Sides<Feed>::offset(first_depth, 0, first_row + lane.quad * kQuadRows))) {}
 
   DOTOPT_INLINE void begin(Slice slice) {
     tile_ = slice.stage + tile_offset_;

@@ -1,5 +1,6 @@
 // Copies the right operand with its depth in the order in which whole words deliver the left one.
-// A sum does not mind the order, and reordering activations is far less work than reordering weights.
+// A sum does not mind the order, and reordering activations is far less work than reordering
+// weights.
 #pragma once
 
 #include "ptx/launch.cuh"

@@ -10,7 +10,7 @@ namespace dotopt {
 // For one warp. A task is eight columns of one chunk.
 template <class Feed, u32 kWordCodes>
 DOTOPT_INLINE void reorder_tile(u32 tile, Lane lane) {
-  constexpr u32 kWords = kWordCodes / 2;    // of this operand, that match one word of the other
+  constexpr u32 kWords = kWordCodes / 2;     // of this operand, that match one word of the other
   constexpr u32 kRunDepth = 4 * kWordCodes;  // what the words of a quad's four lanes cover
   constexpr u32 kChunks = Feed::kTileDepth / kChunkDepth;
   // Neighbouring quads take columns four apart, which the swizzle puts in different banks.

@@ -56,8 +56,8 @@ struct RightOperand<Config, true> {
         prologue(seat.first_row(), seat.first_depth(), seat.lane) {}
 
   DOTOPT_INLINE Descriptor<Converted> prepare(Slice slice) {
-    const u32 line = converted + Tile<Converted>::offset(seat.first_row() + seat.lane.index,
-                                                         seat.first_depth());
+    const u32 line =
+        converted + Tile<Converted>::offset(seat.first_row() + seat.lane.index, seat.first_depth());
     prologue.begin(slice);
     sync_depth_group();  // every warp's wgmma has finished with the previous contents
 #pragma unroll

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "hopper/readers.cuh"
+#include "hopper/schedule.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace dotopt {
@@ -33,31 +34,36 @@ struct Sides {
     }
   }
 
-  template <u32 kThreads, u32 kInFlight, class Buffers>
+  template <u32 kAllThreads, u32 kInFlight, class Buffers>
   static DOTOPT_INLINE void fill(u32 to, const Buffers& buffers, u32 free, u32 depth, u32 thread) {
+    constexpr u32 kThreads = smaller(kAllThreads, kItems);
     if constexpr (kCount > 0) {
-      constexpr u32 kRounds = ceil_div(kItems, kThreads);
-      // All the loads of a batch are in flight together, as far as the producer's registers go.
-      constexpr u32 kBatch = ceil_div(kRounds, ceil_div(kRounds, kInFlight / kCount));
+      if (thread >= kThreads) return;
+      // All the loads of a batch are in flight together, as far as registers go.
+      constexpr u32 kBatch = smaller(kItems / kThreads, kInFlight);
+      static_assert(kItems % (kBatch * kThreads) == 0,
+                    "powers of two make most addresses constants");
 #pragma unroll 1
       for (u32 first = 0; first < kItems; first += kBatch * kThreads) {
-        u32 values[kBatch][kCount];
         pin(thread);  // or every item's addresses are worked out once and kept, which spills
+        const Place own(first + thread % kThreads);
+        u32 values[kBatch][kCount];
 #pragma unroll
         for (u32 i = 0; i < kBatch; ++i) {
-          const Place place(first + i * kThreads + thread);
-          Feed::sides(buffers, smaller(free + place.row, Feed::kExtent - 1),
-                      smaller(depth + place.depth, Feed::kDepth - 1), values[i]);
+          const Place step(i * kThreads);
+          // Signed sums cannot wrap, so the compiler may fold the step into the load's address.
+          const i32 row = i32(free + own.row) + i32(step.row);
+          Feed::sides(buffers, kWholeTiles ? row : smaller(row, i32(Feed::kExtent - 1)),
+                      smaller(depth + (own.depth | step.depth), Feed::kDepth - 1), values[i]);
         }
-        pin(thread);
 #pragma unroll
         for (u32 i = 0; i < kBatch; ++i) {
-          const u32 item = first + i * kThreads + thread;
-          const Place place(item);
-          const u32 slot_row = place.row ^ twist<Feed>(place.row / kQuadRows);
+          const Place step(i * kThreads);
+          const u32 slot_row = twisted(own.row) ^ twisted(step.row);
 #pragma unroll
           for (u32 side = 0; side < kCount; ++side) {
-            if (item < kItems) store_shared(to + offset(place.depth, side, slot_row), values[i][side]);
+            store_shared(to + offset(own.depth, side, slot_row) + distance(step.depth),
+                         values[i][side]);
           }
         }
       }
@@ -67,6 +73,9 @@ struct Sides {
  private:
   static constexpr u32 kSideBytes = Feed::kTileExtent * sizeof(u32);
   static constexpr u32 kItems = Feed::kSideSpans * Feed::kTileExtent;
+  static constexpr bool kWholeTiles = Feed::kExtent % Feed::kTileExtent == 0;
+
+  static DOTOPT_INLINE constexpr u32 twisted(u32 row) { return row ^ twist<Feed>(row / kQuadRows); }
 
   // Neighbouring lanes take neighbours in global memory.
   struct Place {
@@ -77,5 +86,15 @@ struct Sides {
                 Feed::kSideSpan) {}
   };
 };
+
+// Fills one buffer for both operands, from `depth` on.
+template <class Config, u32 kThreads, class Buffers>
+DOTOPT_INLINE void fill_sides(u32 to, const Buffers& buffers, Work work, u32 depth, u32 thread) {
+  constexpr u32 kInFlight = Config::kSideRowsInFlight;
+  using Left = Sides<typename Config::Left>;
+  using Right = Sides<typename Config::Right>;
+  Left::template fill<kThreads, kInFlight>(to, buffers, work.row, depth, thread);
+  Right::template fill<kThreads, kInFlight>(to, buffers, work.column, depth, thread);
+}
 
 }  // namespace dotopt

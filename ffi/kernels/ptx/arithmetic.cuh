@@ -37,21 +37,21 @@ DOTOPT_INLINE u32 e4m3_to_f16_pair(u16 two_codes) {
 }
 
 // An explicit rounding mode keeps ptxas from contracting two written roundings into one FMA.
-#define DOTOPT_PAIR_OPERATION(name, type)                                    \
-  static DOTOPT_INLINE u32 name(u32 a, u32 b) {                              \
-    u32 pair;                                                                \
-    asm(#name ".rn." type " %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));     \
-    return pair;                                                             \
+#define DOTOPT_PAIR_OPERATION(name, type)                                \
+  static DOTOPT_INLINE u32 name(u32 a, u32 b) {                          \
+    u32 pair;                                                            \
+    asm(#name ".rn." type " %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b)); \
+    return pair;                                                         \
   }
 
-#define DOTOPT_PAIR_ARITHMETIC(type)                                                   \
-  DOTOPT_PAIR_OPERATION(add, type)                                                     \
-  DOTOPT_PAIR_OPERATION(sub, type)                                                     \
-  DOTOPT_PAIR_OPERATION(mul, type)                                                     \
-  static DOTOPT_INLINE u32 pack(float low, float high) {                               \
-    u32 pair;                                                                          \
-    asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));         \
-    return pair;                                                                       \
+#define DOTOPT_PAIR_ARITHMETIC(type)                                           \
+  DOTOPT_PAIR_OPERATION(add, type)                                             \
+  DOTOPT_PAIR_OPERATION(sub, type)                                             \
+  DOTOPT_PAIR_OPERATION(mul, type)                                             \
+  static DOTOPT_INLINE u32 pack(float low, float high) {                       \
+    u32 pair;                                                                  \
+    asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
+    return pair;                                                               \
   }
 
 struct Bf16 {

@@ -1,0 +1,17 @@
+"""Matching, planning and the generated functions together, with plain loops for the kernel."""
+
+import jax
+import pytest
+
+from support.cases import FORMATS, SHAPES
+from support.host import fusing_on_the_host
+from support.reference import assert_exact
+
+
+@pytest.mark.parametrize("case", [c for c in (*FORMATS, *SHAPES) if c.m < 1000], ids=str)
+def test_integer_data_gives_the_reference_exactly(case):
+    arguments = case.arguments(integers=True)
+    with case.overrides(), fusing_on_the_host() as calls:
+        result = jax.jit(case.fn)(*arguments).block_until_ready()
+    assert len(calls) == 1
+    assert_exact(result, case.fn, *arguments)

@@ -1,0 +1,72 @@
+"""Generated prologues, compiled for the host, against the JAX functions that they came from."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+from jax_dotopt import config
+from support.host import fusing_on_the_host
+from support.prologues import PROLOGUES, Prologue, assert_same_values
+from support.reference import reference
+
+
+def check(prologue):
+    arguments = prologue.arguments()
+    x = np.ones((1, arguments[0].shape[1]), prologue.dtype)
+    with config.overrides(force=True), fusing_on_the_host() as calls:
+        jax.jit(lambda x, *w: x @ prologue.fn(*w).T)(x, *arguments).block_until_ready()
+    (call,) = calls
+    assert_same_values(call.left, reference(prologue.fn, *arguments))
+
+
+@pytest.mark.parametrize("name", PROLOGUES)
+def test_every_code_gives_what_jax_gives(name):
+    check(PROLOGUES[name])
+
+
+def _where(compare):
+    return lambda a, b: lax.select(compare(a, b), a, b + b)
+
+
+_ANY_NUMBER = [
+    *(lax.add, lax.sub, lax.mul, lax.max, lax.min),
+    *map(_where, (lax.lt, lax.le, lax.gt, lax.ge, lax.eq, lax.ne)),
+    lambda a, _: lax.neg(a),
+    lambda a, b: lax.clamp(b, a, b + 5),
+]
+_FLOATS = [lax.div, lambda a, _: lax.abs(a)]
+_INTEGERS = [
+    *(lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor),
+    *(lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic),
+    lambda a, _: lax.bitwise_not(a),
+]
+_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "bfloat16", "float16", "float32")
+
+
+@st.composite
+def _steps(draw):
+    dtype = jnp.dtype(draw(st.sampled_from(_TYPES)))
+    extra = _INTEGERS if jnp.issubdtype(dtype, jnp.integer) else _FLOATS
+    other = draw(st.sampled_from(("scale", "zero", 1, 3, 8, 40)))
+    return dtype, draw(st.sampled_from(extra + _ANY_NUMBER)), other
+
+
+@settings(max_examples=120)
+@given(
+    codes=st.sampled_from(("int4", "uint4", "int8", "uint8", "float8_e4m3fn")),
+    dtype=st.sampled_from(("bfloat16", "float16")),
+    steps=st.lists(_steps(), min_size=1, max_size=2),
+)
+def test_random_chains_give_what_jax_gives(codes, dtype, steps):
+    def fn(value, scale, zero):
+        for step_type, operation, other in steps:
+            operand = {"scale": scale, "zero": zero}.get(other, other)
+            operand = jnp.broadcast_to(jnp.asarray(operand).astype(step_type), value.shape)
+            value = operation(value.astype(step_type), operand)
+        return value.astype(dtype)
+
+    check(Prologue(fn, codes, dtype, "float32", "int8"))

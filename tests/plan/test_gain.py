@@ -1,0 +1,30 @@
+import pytest
+
+import jax_dotopt
+from support.cases import ORDERS, Case
+
+PLAIN = {"codes": "bfloat16", "scales": None}
+
+
+def decide(case):
+    return jax_dotopt.explain(case.fn, *case.abstract_arguments(), target="sm_90").dots[0]
+
+
+@pytest.mark.parametrize("stored", ORDERS)
+@pytest.mark.parametrize("m", [1, 16, 64, 128, 1000, 4096])
+def test_a_large_int4_layer_is_fused(m, stored):
+    assert decide(Case(m=m, k=8192, n=28672, stored=stored)).fused
+
+
+def test_a_prologue_repeated_for_very_many_rows_is_left_to_xla():
+    dot = decide(Case(m=32768, k=4096, n=4096))
+    assert not dot.fused
+    assert "XLA would be faster" in dot.reason
+
+
+@pytest.mark.parametrize(
+    ("m", "size", "fused"),
+    [(16, 4096, True), (1, 4096, False), (64, 4096, False), (16, 1024, False)],
+)
+def test_a_plain_dot_is_fused_only_where_that_was_measured_to_gain(m, size, fused):
+    assert decide(Case(m=m, k=size, n=size, **PLAIN)).fused == fused

@@ -1,0 +1,46 @@
+import jax
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jax_dotopt.config import Overrides
+from jax_dotopt.match.dot import match_dot
+from jax_dotopt.match.graph import Graph, open_jaxpr
+from jax_dotopt.plan.planner import plan_region
+from jax_dotopt.plan.target import Target
+from support.cases import ORDERS, Case
+
+TARGETS = [
+    Target("sm_90"),
+    Target("sm_90", cores=16, resident_clusters=(16, 8, 4, 2, 0, 0, 0, 0)),  # a slice of a GPU
+]
+
+
+@settings(max_examples=150)
+@given(
+    st.builds(
+        Case,
+        m=st.integers(1, 5000),
+        k=st.integers(1, 120).map(lambda groups: 128 * groups),
+        n=st.integers(1, 900).map(lambda words: 32 * words),
+        codes=st.sampled_from(["int4", "int8", "bfloat16"]),
+        zeros=st.sampled_from([None, "bfloat16"]),
+        group=st.sampled_from([16, 32, 128]),
+        stored=st.sampled_from(ORDERS),
+    ),
+    st.sampled_from(TARGETS),
+)
+def test_every_aligned_layer_has_a_launch_that_the_gpu_can_hold(case, target):
+    body, _ = open_jaxpr(jax.make_jaxpr(case.fn)(*case.abstract_arguments()))
+    graph = Graph(body, can_hold_constants=True)
+    region = next(match_dot(graph, len(graph.eqns) - 1)).region
+    plan = plan_region(region, target, Overrides(force=True))
+    launch, tiling = plan.steps(["dot", "reorder"])[-1], plan.layout.tiling
+    assert launch.shared_bytes <= target.shared_bytes
+    assert launch.grid[0] % launch.cluster[0] == 0
+    assert target.resident_clusters[launch.cluster[0] - 1] > 0
+    producer, consumer = plan.layout.registers
+    pool = tiling.launch_registers * (1 + tiling.consumer_warpgroups)
+    assert producer + consumer * tiling.consumer_warpgroups <= pool  # or setmaxnreg never returns
+    for tensor_map in launch.arguments[:2]:
+        assert max(tensor_map.box) <= 256
+        assert tensor_map.box[0] in (32, 64, 128)

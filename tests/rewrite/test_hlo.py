@@ -1,0 +1,70 @@
+"""What XLA:GPU makes of a fused program, compiled with no GPU."""
+
+import re
+
+import jax
+import pytest
+
+import jax_dotopt
+from support.cases import ORDERS, Case
+from support.programs import PROGRAMS, Q, S, X, dot
+from support.xla_gpu import compile_for_h100
+
+BIG = {"k": 8192, "n": 28672}
+CASES = [
+    Case(**BIG, **variant, stored=order)
+    for order in ORDERS
+    for variant in (
+        {"m": 1},
+        {"m": 128},
+        {"codes": "uint4", "zeros": "uint4", "dtype": "float16"},
+        {"codes": "int8", "scales": "channel", "after": True},
+        {"codes": "float8_e4m3fn", "scales": "tensor"},
+        {"codes": "bfloat16", "scales": None},
+        {"weight_left": True, "x_stored": "km"},
+        {"after": True},
+    )
+]
+
+
+def compile_fused(fn, *arguments):
+    structs = [jax.ShapeDtypeStruct(argument.shape, argument.dtype) for argument in arguments]
+    with jax_dotopt.enabled(True):
+        return compile_for_h100(fn, *structs)
+
+
+def targets(compiled):
+    return re.findall(r'custom_call_target="([^"]*)"', compiled.as_text())
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_one_custom_call_and_no_other_kernel_or_large_temporary(case):
+    compiled = compile_fused(case.fn, *case.abstract_arguments())
+    assert targets(compiled) == ["dotopt_launch"]
+    assert not re.search(r" (fusion|copy|transpose|dot)\(", compiled.as_text())
+    activation_bytes = 2 * case.m * case.k
+    assert compiled.memory_analysis().temp_size_in_bytes <= activation_bytes + 1024
+
+
+def test_without_the_flag_there_is_such_a_temporary():
+    case = Case(**BIG)
+    compiled = compile_for_h100(case.fn, *case.abstract_arguments())
+    assert compiled.memory_analysis().temp_size_in_bytes >= 2 * case.k * case.n
+
+
+@pytest.mark.parametrize("name", ["scan", "gated_pair", "closed_over_weights", "gradient"])
+def test_every_dot_of_a_program_becomes_a_call(name):
+    fn, arguments, fused = PROGRAMS[name]
+    assert targets(compile_fused(fn, *arguments)) == ["dotopt_launch"] * fused
+
+
+def test_repeated_layers_share_one_copy_of_their_code():
+    def text_size(layers):
+        def model(x, q, s):
+            for _ in range(layers):
+                x = dot(x, q, s)
+            return x
+
+        return len(compile_fused(model, X, Q, S).as_text())
+
+    assert text_size(10) < 2 * text_size(1)

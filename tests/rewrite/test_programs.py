@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_dotopt
+from support.host import fusing_on_the_host
+from support.programs import PROGRAMS, Q, S, X, dot, expected
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_rewritten_program_gives_what_was_written(name):
+    fn, arguments, fused = PROGRAMS[name]
+    report = jax_dotopt.explain(fn, *arguments, target="sm_90")
+    assert [dot.fused for dot in report.dots] == [True] * fused, report
+    with fusing_on_the_host() as calls:
+        result = jax.jit(fn)(*arguments).block_until_ready()
+    assert len(calls) >= fused
+    np.testing.assert_array_equal(result, expected(name), strict=True)
+
+
+def test_effects_keep_their_place():
+    seen = []
+
+    def fn(x, q, s):
+        y = dot(x, q, s)
+        jax.debug.callback(seen.append, y, ordered=True)
+        return y + 1
+
+    with fusing_on_the_host() as calls:
+        result = jax.jit(fn)(X, Q, S)
+        jax.effects_barrier()
+    assert len(calls) == 1
+    np.testing.assert_array_equal(seen[0], expected("dot"))
+    np.testing.assert_array_equal(result, expected("dot") + 1)
+
+
+def _column_parallel(mesh):
+    arrays = zip((X, Q, S), (P(), P(None, "a"), P(None, "a")), strict=True)
+    return [jax.device_put(array, NamedSharding(mesh, spec)) for array, spec in arrays]
+
+
+def test_a_sharded_dot_outside_shard_map_stays_with_xla():
+    arguments = _column_parallel(Mesh(jax.devices("cpu")[:2], "a"))
+    assert "several devices" in jax_dotopt.explain(dot, *arguments).dots[0].reason
+    with fusing_on_the_host() as calls:
+        np.testing.assert_array_equal(jax.jit(dot)(*arguments), expected("dot"))
+    assert not calls
+
+
+@pytest.mark.parametrize(("manual", "fused"), [({"a", "b"}, True), ({"a"}, False)])
+def test_inside_shard_map_a_dot_is_fused_if_every_axis_is_manual(manual, fused):
+    mesh = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("a", "b"))
+    specs = (P(), P(None, "a"), P(None, "a"))
+    fn = jax.shard_map(dot, mesh=mesh, in_specs=specs, out_specs=P(None, "a"), axis_names=manual)
+    arguments = _column_parallel(mesh)
+    assert jax_dotopt.explain(jax.jit(fn), *arguments).dots[0].fused == fused
+    with fusing_on_the_host() as calls:
+        np.testing.assert_array_equal(jax.jit(fn)(*arguments), expected("dot"))
+    assert bool(calls) == fused
