@@ -14,8 +14,9 @@ from jax_dotopt.codegen.functions import (
 )
 from jax_dotopt.codegen.source import KernelSource
 from jax_dotopt.ir.dtypes import BF16
+from jax_dotopt.plan.layout import Layout, Tile
 from jax_dotopt.plan.planner import Plan
-from jax_dotopt.plan.tiling import Layout, Reorder, Tile
+from jax_dotopt.plan.tiling import Reorder
 
 BUFFER_ALIGNMENT = 16  # the least that XLA gives
 ARCHITECTURE = "sm_90a"
@@ -186,6 +187,6 @@ def _entry_point(plan: Plan, name: str) -> list[str]:
     return [
         f'extern "C" __global__ void __launch_bounds__({tiling.threads}, {tiling.blocks_per_core})',
         f"{name}({', '.join(parameters)}) {{",
-        *indent(["hopper_dot<Config>(left, right, Buffers{", *indent(aligned), "});"]),
+        *indent(["HopperDot<Config>::run(left, right, Buffers{", *indent(aligned), "});"]),
         "}",
     ]

@@ -1,40 +1,33 @@
 """Estimates of time on an H100, in microseconds. The rates are fitted to measured kernels."""
 
-from dataclasses import dataclass
-
 from jax_dotopt.ir.expr import CONVERT, Apply, is_exact_sum, loads, walk
 from jax_dotopt.plan.feed import PAIRED_OPERATIONS, Feed
-from jax_dotopt.plan.tiling import Layout, Reorder
+from jax_dotopt.plan.layout import Layout
+from jax_dotopt.plan.tiling import Reorder
 
-
-@dataclass(frozen=True)
-class Rates:
-    launch: float = 2.1
-    dram_bytes: float = 3.44e6  # in a microsecond
-    core_bytes: float = 7.3e4  # that one core can load in a microsecond
-    load_latency: float = 0.48
-    queueing: float = 0.6  # of the time to fill every ring, which delays the first stage
-    cycles: float = 1750  # in a microsecond
-    issue_cycles: float = 1.68  # for each instruction, with enough warps to hide latency
-    issue_blocked: float = 0.6  # the share of tensor time in which nothing else issues
-    serial_cycles: float = 2.34  # for each instruction of one warp
-    serial_blocked: float = 0.1  # the share of its own tensor time that a warp waits for
-    stage_cycles: float = 100
-    drain_cycles: float = 170
-    write_back_cycles: float = 1200  # for a right operand that is converted in shared memory
-    direct_instructions: float = 1.35  # more for a pair that is packed along K and not reordered
-    store: float = 0.027  # for a thousand results of one core
-    scattered_store: float = 0.25
-    local_exchange: float = 0.054  # for a thousand results, summed within a block
-    exchange: float = 0.23  # for a thousand partial sums, sent across a cluster
-    refill: float = 2.8  # between waves of blocks that do not stay resident
-    reorder_in_tile: float = 0.3
-    reorder: float = 2.0
-    reorder_bytes: float = 3.4e6  # read and written in a microsecond
-    sharpness: float = 4.3  # of the soft maximum
-
-
-H100 = Rates()
+_LAUNCH = 2.1
+_DRAM_BYTES = 3.44e6  # in a microsecond
+_CORE_BYTES = 7.3e4  # that one core can load in a microsecond
+_LOAD_LATENCY = 0.48
+_QUEUEING = 0.6  # of the time to fill every ring, which delays the first stage
+_CYCLES = 1750  # in a microsecond
+_ISSUE_CYCLES = 1.68  # for each instruction, with enough warps to hide latency
+_ISSUE_BLOCKED = 0.6  # the share of tensor time in which nothing else issues
+_SERIAL_CYCLES = 2.34  # for each instruction of one warp
+_SERIAL_BLOCKED = 0.1  # the share of its own tensor time that a warp waits for
+_STAGE_CYCLES = 100
+_DRAIN_CYCLES = 170
+_WRITE_BACK_CYCLES = 1200  # for a right operand that is converted in shared memory
+_DIRECT_INSTRUCTIONS = 1.35  # more for a pair that is packed along K and not reordered
+_STORE = 0.027  # for a thousand results of one core
+_SCATTERED_STORE = 0.25
+_LOCAL_EXCHANGE = 0.054  # for a thousand results, summed within a block
+_EXCHANGE = 0.23  # for a thousand partial sums, sent across a cluster
+_REFILL = 2.8  # between waves of blocks that do not stay resident
+_REORDER_IN_TILE = 0.3
+_REORDER = 2.0
+_REORDER_BYTES = 3.4e6  # read and written in a microsecond
+_SHARPNESS = 4.3  # of the soft maximum
 
 
 def pair_instructions(feed: Feed) -> float:
@@ -52,56 +45,54 @@ def pair_instructions(feed: Feed) -> float:
     return count
 
 
-def kernel_microseconds(layout: Layout, rates: Rates = H100) -> float:
+def kernel_microseconds(layout: Layout) -> float:
     problem, tiling = layout.problem, layout.tiling
     sharing, waves = tiling.blocks_per_core, layout.waves
 
     left, right = problem.left, problem.right
-    dram = (left.extent * left.bits + right.extent * right.bits) * left.depth / 8 / rates.dram_bytes
-    step = _step_microseconds(layout, rates)
-    streaming = slowest(rates.sharpness, dram, waves * layout.block_steps * step)
-    ramp = rates.queueing * dram * min(tiling.stages / layout.block_steps / waves, 1)
+    dram = (left.extent * left.bits + right.extent * right.bits) * left.depth / 8 / _DRAM_BYTES
+    step = _step_microseconds(layout)
+    streaming = slowest(dram, waves * layout.block_steps * step)
+    ramp = _QUEUEING * dram * min(tiling.stages / layout.block_steps / waves, 1)
 
     results = tiling.rows * min(tiling.columns, right.extent) * sharing / 1000
-    finish = results * (rates.store if problem.stores_quads else rates.scattered_store)
+    finish = results * (_STORE if problem.stores_quads else _SCATTERED_STORE)
     if tiling.split > 1:
-        finish = results * tiling.depth_groups * rates.exchange
+        finish = results * tiling.depth_groups * _EXCHANGE
     elif tiling.depth_groups > 1:
-        finish = results * rates.local_exchange
-    refills = (waves - 1) * rates.refill if tiling.parts > 1 else 0
+        finish = results * _LOCAL_EXCHANGE
+    refills = (waves - 1) * _REFILL if tiling.parts > 1 else 0
     reorder = {
         Reorder.NONE: 0,
-        Reorder.IN_TILE: rates.reorder_in_tile,
-        Reorder.BY_COPY: rates.reorder + 4 * right.extent * right.depth / rates.reorder_bytes,
+        Reorder.IN_TILE: _REORDER_IN_TILE,
+        Reorder.BY_COPY: _REORDER + 4 * right.extent * right.depth / _REORDER_BYTES,
     }[tiling.reorder]
-    return rates.launch + streaming + ramp + waves * finish + refills + reorder
+    return _LAUNCH + streaming + ramp + waves * finish + refills + reorder
 
 
-def _step_microseconds(layout: Layout, rates: Rates) -> float:
+def _step_microseconds(layout: Layout) -> float:
     """For one stage of each of the blocks on a core."""
     problem, tiling, sharing = layout.problem, layout.tiling, layout.tiling.blocks_per_core
     # Counted for one of a core's four schedulers, which has one warp of each warpgroup.
     pairs = tiling.rows * tiling.depth / 256
     instructions = pairs * pair_instructions(problem.left)
     if problem.left.depth_contiguous and problem.left.bits < 16 and not tiling.reorders:
-        instructions += pairs * rates.direct_instructions
+        instructions += pairs * _DIRECT_INSTRUCTIONS
     if problem.right.has_prologue:
         instructions += pairs * (pair_instructions(problem.right) + 1)
     if problem.block:
         instructions += pairs * tiling.columns / problem.block.depth * 16
     tensor = pairs * max(tiling.columns, 16) / 8
-    issue = instructions * rates.issue_cycles + tensor * rates.issue_blocked
-    serial = (
-        instructions * rates.serial_cycles + tensor * rates.serial_blocked
-    ) / tiling.consumer_warpgroups
-    serial += rates.stage_cycles + rates.drain_cycles * tiling.drains
-    serial += rates.write_back_cycles * problem.right.has_prologue
-    cycles = slowest(rates.sharpness, sharing * tensor, sharing * issue, serial)
-    loading = sharing * layout.stage_bytes / rates.core_bytes
-    waiting = rates.load_latency / (tiling.stages - (0 if tiling.drains else 0.5))
-    return slowest(rates.sharpness, cycles / rates.cycles, loading, waiting)
+    issue = instructions * _ISSUE_CYCLES + tensor * _ISSUE_BLOCKED
+    serial = (instructions * _SERIAL_CYCLES + tensor * _SERIAL_BLOCKED) / tiling.consumer_warpgroups
+    serial += _STAGE_CYCLES + _DRAIN_CYCLES * tiling.drains
+    serial += _WRITE_BACK_CYCLES * problem.right.has_prologue
+    cycles = slowest(sharing * tensor, sharing * issue, serial)
+    loading = sharing * layout.stage_bytes / _CORE_BYTES
+    waiting = _LOAD_LATENCY / (tiling.stages - (0 if tiling.drains else 0.5))
+    return slowest(cycles / _CYCLES, loading, waiting)
 
 
-def slowest(sharpness: float, *times: float) -> float:
+def slowest(*times: float) -> float:
     """A soft maximum, since work that overlaps is never hidden completely."""
-    return float(sum(time**sharpness for time in times) ** (1 / sharpness))
+    return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))

@@ -2,8 +2,8 @@
 
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds, slowest
+from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.problem import Problem
-from jax_dotopt.plan.tiling import Layout
 
 # The gain on a plain dot is smaller than the cost model's error, so its limits are measured ones.
 # At one column XLA reduces instead of multiplying, which is as fast.
@@ -42,5 +42,5 @@ def xla_microseconds(problem: Problem) -> float:
     ]
     if problem.block:
         passes.append(4 * rows * columns * depth / problem.block.depth)
-    dot = _LAUNCH + slowest(4, streaming, 2 * rows * columns * depth / _FLOPS)
+    dot = _LAUNCH + slowest(streaming, 2 * rows * columns * depth / _FLOPS)
     return dot + sum(_LAUNCH + moved / _ELEMENTWISE_BYTES for moved in passes)

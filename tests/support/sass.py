@@ -11,6 +11,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 
 _LINE = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;|^(\.L_x_\d+):", re.MULTILINE)
 _WGMMA = re.compile(r"HGMMA\.64x(\d+)x\S+ R(\d+), R(\d+),")
+_MOST_GROUPS = 8  # so that a loop with no wait has finitely many states
 _WRITES_NO_REGISTER = ("ST", "SYNCS", "BRA", "BAR", "WARPSYNC")
 
 
@@ -57,6 +58,7 @@ def wgmma_hazards(code):
                 open_left | set(range(left, left + 4)),
             )
             groups = (*committed, issued, nothing) if "gsb0" in line else (*committed, issued)
+            groups = groups[-_MOST_GROUPS:]
         elif wait := re.match(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)", line):
             groups = groups[-1 - int(wait[1], 16) :]
         else:

@@ -15,28 +15,41 @@ namespace dotopt {
 // The swizzle works on address bits, so tiles must start on its period.
 extern __shared__ __align__(1024) u8 shared_memory[];
 
-template <class Config, class Buffers>
-DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
-                              const Buffers& buffers) {
-  constexpr u32 kThreads = kWarpgroupLanes + Seat<Config>::kThreads;
-  constexpr bool kClustered = Config::kSplit > 1;
-  constexpr bool kMovesRegisters = Config::kConsumerRegisters > Config::kProducerRegisters;
-  const u32 shared = keep_uniform(__cvta_generic_to_shared(shared_memory));
-  const u32 warp = keep_uniform(threadIdx.x / kWarpLanes);
-  const u32 lane = threadIdx.x % kWarpLanes;
+template <class Config>
+struct HopperDot {
+  static constexpr u32 kThreads = kWarpgroupLanes + Seat<Config>::kThreads;
+  static constexpr bool kClustered = Config::kSplit > 1;
+  static constexpr bool kMovesRegisters = Config::kConsumerRegisters > Config::kProducerRegisters;
+  static constexpr u32 kLoadWarp = 0, kReorderWarp = 1, kFirstSideWarp = 2;
 
-  if (warp < kWarpgroupWarps) {
-    constexpr u32 kFirstSideThread = Producer<Config>::kFirstSideWarp * kWarpLanes;
-    constexpr u32 kSideThreads = kWarpgroupLanes - kFirstSideThread;
+  template <class Buffers>
+  static DOTOPT_INLINE void run(const TensorMap& left, const TensorMap& right,
+                                const Buffers& buffers) {
+    const u32 shared = keep_uniform(__cvta_generic_to_shared(shared_memory));
+    const u32 warp = keep_uniform(threadIdx.x / kWarpLanes);
+    const Lane lane(threadIdx.x % kWarpLanes);
+    // Free unless XLA starts this kernel early. After a reordering kernel, that one has waited.
+    if constexpr (!Config::kReordersByCopy) wait_for_previous_kernel();
+    if (warp < kWarpgroupWarps) {
+      produce(left, right, buffers, shared, warp, lane);
+    } else {
+      consume(buffers, shared, {warp - kWarpgroupWarps, lane});
+    }
+  }
+
+ private:
+  template <class Buffers>
+  static DOTOPT_INLINE void produce(const TensorMap& left, const TensorMap& right,
+                                    const Buffers& buffers, u32 shared, u32 warp, Lane lane) {
     // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
     if (elect_one_lane()) {
-      if (warp == 0) {
+      if (warp == kLoadWarp) {
         prefetch(left);
         prefetch(right);
         StageRing<Config>::init(shared, Config::kReordersInTile ? 2 : 1, Seat<Config>::kWarps);
-      } else if (warp == 1) {
+      } else if (warp == kReorderWarp) {
         Epilogue<Config>::init(Control<Config>{shared});
-      } else if (warp == 2) {
+      } else if (warp == kFirstSideWarp) {
         SideRing<Config>::init(shared, kSideThreads, Seat<Config>::kWarps);
       }
       publish_barriers();
@@ -45,25 +58,28 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
     if constexpr (kClustered) cluster_arrive_relaxed();
     // This comes before any wait for the consumers, who are waiting for the registers.
     if constexpr (kMovesRegisters) give_up_registers<Config::kProducerRegisters>();
-    if (warp == 0) {
+
+    if (warp == kLoadWarp) {
       named_barrier_arrive(kStartBarrier, kThreads);
       if (elect_one_lane()) Producer<Config>::load_payloads(left, right, shared);
       __syncwarp();
-    } else if (warp < Producer<Config>::kFirstSideWarp) {
+    } else if (warp == kReorderWarp) {
       named_barrier_sync(kStartBarrier, kThreads);
-      if constexpr (Config::kReordersInTile) Producer<Config>::reorder_right(shared, Lane(lane));
+      if constexpr (Config::kReordersInTile) Producer<Config>::reorder_right(shared, lane);
     } else {
       named_barrier_arrive(kStartBarrier, kThreads);
       if constexpr (Config::kSideBuffers > 0) {
         named_barrier_sync(kSideWarpsBarrier, kSideThreads);
-        Producer<Config>::stage_sides(buffers, shared, threadIdx.x - kFirstSideThread);
+        Producer<Config>::stage_sides(buffers, shared, threadIdx.x - kFirstSideWarp * kWarpLanes);
       }
     }
     if constexpr (kClustered) cluster_wait();
-  } else {
+  }
+
+  template <class Buffers>
+  static DOTOPT_INLINE void consume(const Buffers& buffers, u32 shared, Seat<Config> seat) {
     if constexpr (kClustered && !Config::kPartialSumsReuseRing) cluster_arrive_relaxed();
-    const Seat<Config> seat{warp - kWarpgroupWarps, Lane(lane)};
-    // These many threads get the first side values requested before TMA fills DRAM's queues.
+    // So many threads get the first side values requested before TMA fills DRAM's queues.
     const Work first = Schedule<Config>::first();
     fill_sides<Config, Seat<Config>::kThreads>(SideRing<Config>{shared}.buffer(), buffers, first,
                                                first.begin, seat.thread());
@@ -76,6 +92,6 @@ DOTOPT_INLINE void hopper_dot(const TensorMap& left, const TensorMap& right,
       Epilogue<Config>::run(sums, buffers, shared, seat, work.row, work.column);
     });
   }
-}
+};
 
 }  // namespace dotopt

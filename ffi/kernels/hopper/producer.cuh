@@ -9,12 +9,12 @@
 
 namespace dotopt {
 
+constexpr u32 kSideThreads = 2 * kWarpLanes;
+
 template <class Config>
 struct Producer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
-  static constexpr u32 kFirstSideWarp = 2;
-  static constexpr u32 kSideWarps = kWarpgroupWarps - kFirstSideWarp;
 
   // For one lane.
   static DOTOPT_INLINE void load_payloads(const TensorMap& left, const TensorMap& right,
@@ -70,7 +70,6 @@ struct Producer {
 
   template <class Buffers>
   static DOTOPT_INLINE void stage_sides(const Buffers& buffers, u32 shared, u32 thread) {
-    constexpr u32 kThreads = kSideWarps * kWarpLanes;
     SideRing<Config> ring{shared};
     bool is_first = true;  // which the consumers fill
     Schedule<Config>::for_each([&](Work work) {
@@ -78,7 +77,7 @@ struct Producer {
       for (u32 depth = work.begin; depth < work.end; depth += Config::kSideDepth) {
         if (!is_first) {
           ring.empty().wait(ring.lap ^ 1);
-          fill_sides<Config, kThreads>(ring.buffer(), buffers, work, depth, thread);
+          fill_sides<Config, kSideThreads>(ring.buffer(), buffers, work, depth, thread);
         }
         is_first = false;
         ring.full().arrive();

@@ -12,6 +12,7 @@ template <class Config>
 DOTOPT_INLINE void reorder_depth(const u16* from, u16* to) {
   constexpr u32 kOctets = Config::kDepth / 8;
   constexpr u32 kWordPairs = Config::kWordCodes / 2;  // and the octets that four words fill
+  wait_for_previous_kernel();
   let_next_kernel_start();
   const u64 item = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (item >= u64(Config::kColumns) * kOctets) return;
