@@ -144,6 +144,7 @@ def _schedule(layout: Layout) -> list[str]:
         kConvertedOffset=layout.converted_offset,
         kPartialSumsOffset=layout.partial_sums_offset,
         kPartialSumsReuseRing=layout.partial_sums_reuse_ring,
+        kSharedBytes=layout.shared_bytes,
         kControlOffset=layout.control_offset,
     )
 

@@ -11,16 +11,25 @@ from jax.interpreters import mlir
 from jax_dotopt.codegen.hopper import generate
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.runtime import launcher
-from jax_dotopt.runtime.compiler import compile_kernel
+from jax_dotopt.runtime.compiler import CodeObject, CompileError, compile_kernel
 
 # The rewrite puts it into jaxprs that are about to be lowered, so it needs no other rule.
 fused_p = Primitive("dotopt_fused")
+
+
+def check_registers(plan: Plan, code: CodeObject) -> None:
+    """Consumers wait for registers from their block's pool: for ever, if it is too small."""
+    producer, consumer = plan.layout.registers
+    planned = plan.layout.tiling.launch_registers
+    if consumer > producer and f"Used {planned} registers" not in code.log:
+        raise CompileError(f"{code.name} was not given the {planned} registers that it relies on")
 
 
 def _lower(
     ctx: mlir.LoweringRuleContext, *operands: Any, plan: Plan, carries_code: bool
 ) -> Sequence[Any]:
     codes = [compile_kernel(source) for source in generate(plan)]
+    check_registers(plan, codes[0])
     steps = plan.steps([code.name for code in codes])
     attributes = launcher.call_attributes(steps, codes, carry_code=carries_code)
     results = list(ctx.avals_out)

@@ -14,6 +14,8 @@ WIDEST_SWIZZLE = 128
 MAX_BOX_LINES = 256
 RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
 PRODUCER_REGISTERS = 56
+SIDE_REGISTERS = 8  # a quad of values, and their converted forms
+HEADROOM_REGISTERS = 28  # with fewer to spare, the consumers take some from the producer
 SIDE_WORDS = 8  # for each row of a buffer of side values
 
 
@@ -169,6 +171,7 @@ class Layout:
 
     @property
     def _control_bytes(self) -> int:
+        """As `Control` and `Ring` lay them out in pipeline.cuh."""
         return 8 * (2 + 3 * (self.tiling.stages + self.side_buffers))
 
     def _shared_for_each(self, blocks_per_core: int) -> int:
@@ -202,16 +205,19 @@ class Layout:
     @property
     def _registers_needed(self) -> int:
         left = self.problem.left
-        accumulators = self.tiling.columns * (2 if self.problem.block else 1)
+        # A block has sums of its own, and its term needs about as many temporaries.
+        accumulators = self.tiling.columns * (3 if self.problem.block else 1)
         stored_codes = 16 if left.depth_contiguous and not self.tiling.reorders else left.bits
         fragments, addresses = 24, 16
-        return accumulators + fragments + stored_codes + 4 * len(left.sides) + addresses
+        return (
+            accumulators + fragments + stored_codes + SIDE_REGISTERS * len(left.sides) + addresses
+        )
 
     @property
     def registers(self) -> tuple[int, int]:
         """For a thread of the producer, and for one of a consumer."""
         tiling, even = self.tiling, self.tiling.launch_registers
-        if self._registers_needed + 32 <= even or even <= PRODUCER_REGISTERS:
+        if self._registers_needed + HEADROOM_REGISTERS <= even or even <= PRODUCER_REGISTERS:
             return even, even
         spare = (even - PRODUCER_REGISTERS) // tiling.consumer_warpgroups // 8 * 8
         return (PRODUCER_REGISTERS, min(even + spare, MAX_REGISTERS)) if spare else (even, even)
@@ -235,7 +241,7 @@ class Layout:
             whole_blocks
             and (self.problem.can_reorder or not tiling.reorders)
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
-            and self.steps >= tiling.split
+            and tiling.split <= min(self.steps, len(self.target.resident_clusters))
             and (tiling.stages > 1 or tiling.drains or self.total_steps == 1)
             and (tiling.drains or not self.problem.right.has_prologue)
             and self.shared_bytes <= self._shared_limit

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
+from jax_dotopt.ir.expr import Apply, loads, walk
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.layout import Layout
@@ -24,6 +25,8 @@ _SHAPES = ((256, 1, 1), (256, 2, 1), (128, 1, 1), (128, 2, 1), (128, 1, 2))
 
 
 def best_layout(problem: Problem, target: Target) -> Layout:
+    if problem.block and problem.right.has_prologue:
+        raise Refusal("scales for each group after the dot need the weight on the left")
     layout = min(candidates(problem, target), key=kernel_microseconds, default=None)
     if layout is None:
         depth = f"blocks of {problem.block.depth} along K" if problem.block else "this prologue"
@@ -49,7 +52,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
             stages=1,
             depth_groups=depth_groups,
             blocks_per_core=blocks_per_core,
-            drains=depth_groups > 1 or converts_right,
+            drains=depth_groups > 1 or converts_right or _divides(problem),
             reorder=reorder,
         )
         for split, alone in enumerate(target.resident_clusters, start=1):
@@ -59,6 +62,14 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
                 break
             if (blocks_per_core == 1 or layout.tiles > alone) and (deep := _with_stages(layout)):
                 yield deep
+
+
+def _divides(problem: Problem) -> bool:
+    """Division calls a subroutine, and ptxas then serialises wgmmas that outlive their stage."""
+    return any(
+        isinstance(node, Apply) and node.operation == "div" and problem.left.payload in loads(node)
+        for node in walk(problem.left.operand.expr)
+    )
 
 
 def _column_counts(problem: Problem) -> list[int]:

@@ -22,6 +22,7 @@ class Case:
     zeros: str | None = None  # their dtype
     group: int = 128
     scale_dtype: str | None = None
+    divides: bool = False  # by the scales
     after: bool = False  # scales and zeros apply to the dot's result
     stored: str = "kn"
     weight_left: bool = False
@@ -60,7 +61,9 @@ class Case:
         else:
             wide = "int32" if self.zeros == "uint4" else self.zeros
             w = (codes.astype(wide) - zeros.astype(wide)).astype(scales.dtype)
-        return (w * scales if self.scales else w).astype(self.dtype)
+        if self.scales:
+            w = w / scales if self.divides else w * scales
+        return w.astype(self.dtype)
 
     def _scale_after(self, x, codes, scales, zeros):
         groups = x.reshape(self.m, len(scales), -1)
@@ -100,7 +103,7 @@ class Case:
                 values = rng.uniform(low, high, struct.shape) / 8
             return values.astype(np.float32).astype(struct.dtype)
 
-        ranges = ((-2, 2), (-30, 30), (1, 3), (0, 4))
+        ranges = ((-2, 2), (-30, 30), (1, 2 if self.divides else 3), (0, 4))
         structs = self.abstract_arguments()
         return tuple(draw(struct, *limits) for struct, limits in zip(structs, ranges, strict=True))
 
@@ -129,6 +132,7 @@ FORMATS = _in_both_orders(
     {"scale_dtype": "float32"},
     {"scale_dtype": "float32", "codes": "float8_e4m3fn", "scales": "channel"},
     {"result": "float32"},
+    {"divides": True, "k": 4096, "n": 4096},
 )
 
 SHAPES = [

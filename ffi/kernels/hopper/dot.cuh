@@ -15,12 +15,19 @@ namespace dotopt {
 // The swizzle works on address bits, so tiles must start on its period.
 extern __shared__ __align__(1024) u8 shared_memory[];
 
+// A cluster has one barrier phase, which consumers await before they push partial sums. It says
+// that every block's barriers are set up and, if the sums reuse the ring, that its ring is free.
 template <class Config>
 struct HopperDot {
   static constexpr u32 kThreads = kWarpgroupLanes + Seat<Config>::kThreads;
   static constexpr bool kClustered = Config::kSplit > 1;
   static constexpr bool kMovesRegisters = Config::kConsumerRegisters > Config::kProducerRegisters;
   static constexpr u32 kLoadWarp = 0, kReorderWarp = 1, kFirstSideWarp = 2;
+  static_assert((Config::kStageBytes | Config::Right::kTileOffset | Config::kConvertedOffset) %
+                        Tile<typename Config::Left>::kSwizzlePeriod ==
+                    0,
+                "tiles start on the period");
+  static_assert(SideRing<Config>::kBarriersEnd <= Config::kSharedBytes, "the barriers fit");
 
   template <class Buffers>
   static DOTOPT_INLINE void run(const TensorMap& left, const TensorMap& right,

@@ -20,6 +20,7 @@ class Epilogue {
   static constexpr u32 kColumns = smaller(Right::kTileExtent, Right::kExtent);
   static constexpr u32 kItems = kColumns * kQuads;
   static constexpr u32 kItemsPerBlock = ceil_div(kItems, Config::kSplit);
+  static_assert((Config::kSplit - 1) * kItemsPerBlock < kItems, "every block owns some items");
 
  public:
   static DOTOPT_INLINE void init(Control<Config> control) {

@@ -71,7 +71,7 @@ struct Producer {
   template <class Buffers>
   static DOTOPT_INLINE void stage_sides(const Buffers& buffers, u32 shared, u32 thread) {
     SideRing<Config> ring{shared};
-    bool is_first = true;  // which the consumers fill
+    bool is_first = true;  // which the consumers fill, and kStartBarrier publishes
     Schedule<Config>::for_each([&](Work work) {
 #pragma unroll 1
       for (u32 depth = work.begin; depth < work.end; depth += Config::kSideDepth) {

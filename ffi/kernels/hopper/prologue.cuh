@@ -62,9 +62,9 @@ class Prologue {
 #pragma unroll
     for (u32 octet = 0; octet < 2; ++octet) {
       const u32 at = start + 8 * octet + 2 * lane_.pair;
-      const u32 keep = at + 1 < Feed::kDepth ? ~0u : at < Feed::kDepth ? 0xffffu : 0;
+      const u32 inside = at + 1 < Feed::kDepth ? ~0u : at < Feed::kDepth ? 0xffffu : 0;
 #pragma unroll
-      for (u32 slot = 0; slot < kQuadRows; ++slot) fragment[octet][slot] &= keep;
+      for (u32 slot = 0; slot < kQuadRows; ++slot) fragment[octet][slot] &= inside;
     }
   }
 
