@@ -71,6 +71,11 @@ class Index:
         """A bound that every value is below."""
         return self.offset + sum((digit.radix - 1) * weight for digit, weight in self.terms) + 1
 
+    @property
+    def nesting(self) -> int:
+        inner = [digit.source for digit, _ in self.terms if isinstance(digit.source, Index)]
+        return max((1 + index.nesting for index in inner), default=0)
+
     def __add__(self, other: Index) -> Index:
         return Index.sum(self.terms + other.terms, self.offset + other.offset)
 

@@ -5,22 +5,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jax import lax
-from jax.extend.core import JaxprEqn, Var, jaxprs_in_params
+from jax.extend.core import JaxprEqn, Var
 
 from jax_dotopt.ir.dtypes import F32, DType
 from jax_dotopt.ir.expr import Expr, Load, Sum, convert, map_loads
 from jax_dotopt.ir.index import Axis, Coordinates, Index, flatten, unflatten
 from jax_dotopt.ir.region import Block, FusedDot, Operand, Output, Refusal, Region
-from jax_dotopt.match import rules
+from jax_dotopt.match import elementwise
+from jax_dotopt.match.atoms import known_dtype, shape_of, size_of
+from jax_dotopt.match.blocks import sum_over_blocks
 from jax_dotopt.match.elements import Elements
-from jax_dotopt.match.epilogue import Cut, best_cut, cuts_after
+from jax_dotopt.match.epilogue import Cut, best_cut
 from jax_dotopt.match.graph import Atom, Graph, has_placement
 
-# XLA writes the results of these to memory in any case, as it does those of loops and calls.
+# XLA writes the results of these to memory in any case.
 _MATERIALISING = (
-    "all_gather", "all_to_all", "device_put", "dot_general", "ffi_call", "optimization_barrier",
-    "ppermute",
+    "all_gather", "all_to_all", "cond", "device_put", "dot_general", "ffi_call",
+    "optimization_barrier", "pallas_call", "ppermute", "scan", "shard_map", "while",
 )  # fmt: skip
+
+# With more rows than this, a second operand that is stored quantised counts as a weight too.
+_MOST_ACTIVATION_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,12 @@ class _Side:
 
     @staticmethod
     def of(atom: Atom, name: str, depth_dimensions: tuple[int, ...]) -> "_Side":
-        shape = rules.shape_of(atom)
+        shape = shape_of(atom)
         free = tuple(d for d in range(len(shape)) if d not in depth_dimensions)
         return _Side(atom, Axis(name, math.prod(shape[d] for d in free)), free, depth_dimensions)
 
     def sizes(self, dimensions: tuple[int, ...]) -> list[int]:
-        return [rules.shape_of(self.atom)[dimension] for dimension in dimensions]
+        return [shape_of(self.atom)[dimension] for dimension in dimensions]
 
     @property
     def depth(self) -> Axis:
@@ -86,7 +91,7 @@ def match_dot(graph: Graph, position: int) -> Iterator[Match]:
     dtype = _tensor_core_dtype(eqn)
     contracting, batch = eqn.params["dimension_numbers"]
     # A sum does not mind the order, so K runs as it does in the larger operand.
-    larger = max((0, 1), key=lambda side: rules.size_of(eqn.invars[side]))
+    larger = max((0, 1), key=lambda side: size_of(eqn.invars[side]))
     order = sorted(range(len(contracting[larger])), key=contracting[larger].__getitem__)
     contracting = [[dimensions[i] for i in order] for dimensions in contracting]
     sides = [
@@ -102,7 +107,16 @@ def match_dot(graph: Graph, position: int) -> Iterator[Match]:
         side.operand(elements.read(side.atom, side.at, lambda _: True), dtype) for side in sides
     ]
     weight, activation = sorted((1, 0), key=lambda i: _gain(operands[i]), reverse=True)
-    _check_read_in_place(elements, operands[weight])
+    if blocker := _blocker(elements, operands[weight]):
+        source = blocker.invars[0].aval.str_short() if blocker.invars else "nothing"
+        raise Refusal(
+            f"the weight passes through {blocker.primitive.name} of {source},"
+            " which the prologue cannot hold"
+        )
+    saved_bits, rows = _gain(operands[activation])
+    if saved_bits and rows > _MOST_ACTIVATION_ROWS and not _blocker(elements, operands[activation]):
+        yield _assemble(elements, FusedDot(operands[0], operands[1], block), cut)
+        return
 
     # XLA computes the activation. Failing a read in place, it also gives it K-contiguous.
     side = sides[activation]
@@ -115,14 +129,15 @@ def match_dot(graph: Graph, position: int) -> Iterator[Match]:
 def _tensor_core_dtype(eqn: JaxprEqn) -> DType:
     if has_placement(eqn):
         raise Refusal("it has a compute placement or XLA metadata")
-    if not all(rules.size_of(atom) for atom in eqn.invars):
+    if not all(size_of(atom) for atom in eqn.invars):
         raise Refusal("an operand is empty")
     if isinstance(eqn.params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
         raise Refusal("precision= names an algorithm")
-    lhs, rhs, result = map(rules.known_dtype, (*eqn.invars, *eqn.outvars))
-    # JAX converts mixed operands to the result's type. That must change no value.
+    lhs, rhs, result = map(known_dtype, (*eqn.invars, *eqn.outvars))
+    # JAX converts mixed operands to the result's type. To float32, that must change no value.
     for dtype in (lhs, rhs):
-        if dtype.is_half and dtype.holds(lhs) and dtype.holds(rhs) and result in (dtype, F32):
+        is_exact = dtype.holds(lhs) and dtype.holds(rhs)
+        if dtype.is_half and (result == dtype or (result == F32 and is_exact)):
             return dtype
     raise Refusal(f"{lhs.name} x {rhs.name} -> {result.name} is not a bfloat16 or float16 product")
 
@@ -134,26 +149,13 @@ def _match_result(
     (var,) = graph.eqns[position].outvars
     blocks = lhs.depth_at[:batch_rank]
     at = blocks + lhs.free_at + rhs.free_at
-    start = Cut(var, convert(Sum(), rules.known_dtype(var)), at, (position,))
+    start = Cut(var, convert(Sum(), known_dtype(var)), at, (position,))
     if all(index == Index() for index in blocks):
         return None, best_cut(elements, start)
 
-    # A batched dot that is then summed over its batch is one dot, with a term for each block.
-    *_, term = cuts_after(elements, start)
-    consumers = graph.consumers[term.var]
-    total = graph.eqns[consumers[0]] if len(consumers) == 1 else None
-    if total is None or total.primitive.name != "reduce_sum" or term.var in graph.stored:
-        raise Refusal("it has batch dimensions")
-    axes, shape = sorted(total.params["axes"]), rules.shape_of(term.var)
-    summed = flatten([term.at[d] for d in axes], [shape[d] for d in axes])
     block_depth = math.prod(lhs.sizes(lhs.depth_dimensions[batch_rank:]))
-    if summed != divmod(lhs.depth.index, block_depth)[0] or not term.expr.dtype.is_float:
-        raise Refusal("it has batch dimensions")
-    kept = tuple(index for d, index in enumerate(term.at) if d not in axes)
-    start = Cut(
-        total.outvars[0], convert(Sum(), term.expr.dtype), kept, (*term.positions, consumers[0])
-    )
-    return Block(block_depth, convert(term.expr, F32)), best_cut(elements, start)
+    term, total = sum_over_blocks(elements, start, divmod(lhs.depth.index, block_depth)[0])
+    return Block(block_depth, term), best_cut(elements, total)
 
 
 def _gain(operand: Operand) -> tuple[int, int]:
@@ -162,18 +164,16 @@ def _gain(operand: Operand) -> tuple[int, int]:
     return operand.free.size * max(operand.expr.dtype.bits - stored_bits, 0), operand.free.size
 
 
-def _check_read_in_place(elements: Elements, weight: Operand) -> None:
-    for payload in weight.payloads:
+def _blocker(elements: Elements, operand: Operand) -> JaxprEqn | None:
+    """An equation whose full-size result XLA would have to write just for the kernel to read."""
+    for payload in operand.payloads:
         atom, _ = elements.sources[payload.input]
         eqn = elements.graph.producer(atom)
-        if eqn is None or atom in elements.graph.stored or eqn.primitive.name in _MATERIALISING:
+        if eqn is None or atom in elements.graph.stored:
             continue
-        if not any(jaxprs_in_params(eqn.params)):
-            source = eqn.invars[0].aval.str_short() if eqn.invars else "nothing"
-            raise Refusal(
-                f"the weight passes through {eqn.primitive.name} of {source},"
-                " which the prologue cannot hold"
-            )
+        if eqn.primitive.name not in _MATERIALISING or elementwise.is_product(eqn):
+            return eqn
+    return None
 
 
 def _assemble(elements: Elements, dot: FusedDot, cut: Cut) -> Match:
@@ -188,7 +188,7 @@ def _assemble(elements: Elements, dot: FusedDot, cut: Cut) -> Match:
 
     lhs, rhs = (replace(operand, expr=renumber(operand.expr)) for operand in (dot.lhs, dot.rhs))
     block = dot.block and replace(dot.block, term=renumber(dot.block.term))
-    output = Output(renumber(cut.expr), flatten(cut.at, rules.shape_of(cut.var)))
+    output = Output(renumber(cut.expr), flatten(cut.at, shape_of(cut.var)))
     atoms = tuple(elements.sources[position][0] for position in used)
     inputs = tuple(elements.sources[position][1] for position in used)
     region = Region(inputs, (FusedDot(lhs, rhs, block),), (output,))

@@ -8,7 +8,8 @@ from jax.extend.core import JaxprEqn, Var
 
 from jax_dotopt.ir.expr import Expr, operation_count
 from jax_dotopt.ir.index import Coordinates
-from jax_dotopt.match import rules
+from jax_dotopt.match import elementwise, views
+from jax_dotopt.match.atoms import known_dtype, shape_of, size_of
 from jax_dotopt.match.elements import MAX_CHAIN, MAX_OPERATIONS, Elements
 from jax_dotopt.match.graph import has_placement
 
@@ -51,7 +52,7 @@ def cuts_after(elements: Elements, start: Cut) -> Iterator[Cut]:
 
 def best_cut(elements: Elements, start: Cut) -> Cut:
     """The last cut, unless it only widens a value that XLA goes on to read."""
-    widest = rules.known_dtype(start.var).bits
+    widest = known_dtype(start.var).bits
 
     def is_worthwhile(cut: Cut) -> bool:
         bits = cut.expr.dtype.bits
@@ -67,25 +68,25 @@ def _absorb(
     first, *others = [value for value in known if value is not None]
     if has_placement(eqn):
         return None
-    if (moved := rules.destination(eqn, first.at)) is not None:
+    if (moved := views.destination(eqn, first.at)) is not None:
         return first.expr, moved
-    if not rules.is_elementwise(eqn):
+    if not elementwise.is_elementwise(eqn) or elementwise.is_product(eqn):
         return None
-    shape = rules.shape_of(eqn.outvars[0])
-    if any(v.at != first.at or rules.shape_of(v.var) != shape for v in (first, *others)):
+    shape = shape_of(eqn.outvars[0])
+    if any(v.at != first.at or shape_of(v.var) != shape for v in (first, *others)):
         return None
 
     def is_not_repeated_work(feeder: JaxprEqn) -> bool:
         (result,) = feeder.outvars
-        is_small = rules.size_of(result) < rules.size_of(first.var)
+        is_small = size_of(result) < size_of(first.var)
         return is_small or len(elements.graph.consumers[result]) == 1
 
     operands = [
         value.expr
         if value is not None
         else elements.read(
-            atom, rules.broadcast_source(first.at, rules.shape_of(atom)), is_not_repeated_work
+            atom, views.broadcast_source(first.at, shape_of(atom)), is_not_repeated_work
         )
         for atom, value in zip(eqn.invars, known, strict=True)
     ]
-    return rules.apply(eqn, operands), first.at
+    return elementwise.apply(eqn, operands), first.at

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from jax.export import is_symbolic_dim
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from jax.sharding import Sharding
 
@@ -11,9 +12,11 @@ Atom = Var | Literal
 
 # The parameter that holds the body. Lowering comes after differentiation, so custom derivative
 # rules have done their work by then.
-_CALL_BODIES = {
+CALL_BODIES = {
     "jit": "jaxpr",
+    "remat2": "jaxpr",
     "closed_call": "call_jaxpr",
+    "eval_jaxpr": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
 }
@@ -51,6 +54,9 @@ class Graph:
         self.eqns = live_equations(self.eqns, self.outputs)
 
         self.producers = {var: eqn for eqn in self.eqns for var in eqn.outvars}
+        arrays = (*jaxpr.invars, *self.producers)
+        sizes = (size for var in arrays for size in getattr(var.aval, "shape", ()))
+        self.has_symbolic_sizes = any(map(is_symbolic_dim, sizes))
         self.consumers: dict[Var, list[int]] = defaultdict(list)  # positions in eqns
         for position, eqn in enumerate(self.eqns):
             for var in dict.fromkeys(atom for atom in eqn.invars if isinstance(atom, Var)):
@@ -80,7 +86,7 @@ class Graph:
                 )
             results: Sequence[Atom] = eqn.outvars
             if self._inlines(eqn):
-                body, constants = open_jaxpr(eqn.params[_CALL_BODIES[eqn.primitive.name]])
+                body, constants = open_jaxpr(eqn.params[CALL_BODIES[eqn.primitive.name]])
                 arguments: dict[Var, Atom] = dict(zip(body.invars, eqn.invars, strict=True))
                 for var, value in zip(body.constvars, constants, strict=True):
                     arguments[var] = self._constant(var, value)
@@ -96,8 +102,10 @@ class Graph:
         return var
 
     def _inlines(self, eqn: JaxprEqn) -> bool:
-        parameter = _CALL_BODIES.get(eqn.primitive.name)
+        parameter = CALL_BODIES.get(eqn.primitive.name)
         if parameter is None or eqn.effects or has_placement(eqn):
+            return False
+        if eqn.params.get("differentiated"):  # a recomputation, which sits behind a barrier
             return False
         if open_jaxpr(eqn.params[parameter])[1] and not self._can_hold_constants:
             return False

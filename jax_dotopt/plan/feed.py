@@ -72,6 +72,8 @@ def make_feed(operand: Operand, block: Block | None = None, other: Axis | None =
     feed = Feed(operand, payload, *_lines(operand, payload), tuple(dict.fromkeys(sides)))
     if len(feed.sides) > MAX_SIDES:
         raise Refusal(f"the prologue has {len(feed.sides)} scales or zeros, more than {MAX_SIDES}")
+    if feed.side_span == 1:
+        raise Refusal("a scale or zero changes with every k")
     if feed.side_span % MMA_DEPTH:
         raise Refusal(f"groups of {feed.side_span} along K are no multiple of {MMA_DEPTH}")
     return feed

@@ -72,6 +72,9 @@ def _rewrite(jaxpr: Any, options: dict[str, Any]) -> Any:
     # An exported program must run without this package.
     if tuple(options["platforms"]) != (PLATFORM,) or options["lowering_parameters"].for_export:
         return jaxpr
+    # Any other context is that of a custom partitioner, which lowers one shard's body.
+    if not hasattr(options["axis_context"], "num_devices"):
+        return jaxpr
     # Imported late, so that a program that never lowers for a GPU does not pay for it.
     from jax_dotopt.rewrite.lowering import rewrite_program
 

@@ -11,7 +11,8 @@ from jax_dotopt.codegen.hopper import generate
 from jax_dotopt.config import Overrides
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.match.dot import Match, match_dot
-from jax_dotopt.match.graph import Graph, has_placement, live_equations, open_jaxpr
+from jax_dotopt.match.elementwise import is_product
+from jax_dotopt.match.graph import CALL_BODIES, Graph, has_placement, live_equations, open_jaxpr
 from jax_dotopt.ops.fused import fused_p
 from jax_dotopt.plan.planner import Plan, plan_region
 from jax_dotopt.plan.target import Target
@@ -20,8 +21,7 @@ from jax_dotopt.rewrite.report import DotReport, Report
 SEVERAL_DEVICES = "the program runs on several devices, and the dot is outside shard_map"
 
 # Primitives whose bodies XLA compiles as ordinary code for the same device.
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
-_ENTERED = (*_CALLS, "scan", "while", "cond", "remat2", "checkpoint", "shard_map")
+_ENTERED = (*CALL_BODIES, "scan", "while", "cond", "shard_map")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Rewriter:
     target: Target
     overrides: Overrides
     dots: list[DotReport] = field(default_factory=list)
+    _searched: dict[Jaxpr, bool] = field(default_factory=dict)
 
     @property
     def report(self) -> Report:
@@ -61,10 +62,14 @@ class Rewriter:
     def rewrite(self, jaxpr: Any, scope: Scope) -> Any:
         """The jaxpr with its dots fused, or the very same object if none is."""
         body, constants = open_jaxpr(jaxpr)
+        if not self._holds_a_dot(body):
+            return jaxpr
         graph = Graph(body, can_hold_constants=scope.can_hold_constants)
         replaced: dict[int, JaxprEqn] = {}
         carried: set[Plan] = set()
         for position, eqn in enumerate(graph.eqns):
+            if position in graph.fused_positions or is_product(eqn):
+                continue
             if eqn.primitive.name == "dot_general":
                 replaced |= self._fuse(graph, position, scope, carried)
             elif (entered := self._enter(eqn, scope)) is not eqn:
@@ -81,6 +86,15 @@ class Rewriter:
             return body
         held = dict(zip(body.constvars, constants, strict=True))
         return with_constants(body, held | graph.constants)
+
+    def _holds_a_dot(self, body: Jaxpr) -> bool:
+        if body not in self._searched:
+            self._searched[body] = any(
+                eqn.primitive.name == "dot_general"
+                or any(map(self._holds_a_dot, jaxprs_in_params(eqn.params)))
+                for eqn in body.eqns
+            )
+        return self._searched[body]
 
     def _enter(self, eqn: JaxprEqn, scope: Scope) -> JaxprEqn:
         if not any(jaxprs_in_params(eqn.params)):
@@ -121,6 +135,8 @@ class Rewriter:
     def _first_plan(self, graph: Graph, position: int, scope: Scope) -> tuple[Match, Plan]:
         if scope.refusal:
             raise Refusal(scope.refusal)
+        if graph.has_symbolic_sizes:
+            raise Refusal("the program has symbolic sizes")
         refusals = []
         for match in match_dot(graph, position):
             try:

@@ -30,7 +30,10 @@ def solve(x, q, s):
     [
         (lambda x, q, s: x.astype("float32") @ dequantize(q, s), "not a bfloat16 or float16"),
         (lambda x, q, _: x.astype("int8") @ q.astype("int8"), "not a bfloat16 or float16"),
-        (lambda x, q, _: lax.dot(x, q.astype("int16"), preferred_element_type=BF16), "x int16"),
+        (
+            lambda x, q, _: lax.dot(x, q.astype("int16"), preferred_element_type="float32"),
+            "x int16",
+        ),
         (lambda x, q, s: jnp.dot(x, dequantize(q, s), precision="BF16_BF16_F32"), "algorithm"),
         (lambda x, q, s: x @ jnp.tanh(dequantize(q, s)), "passes through tanh"),
         (lambda x, q, s: x @ lax.optimization_barrier(dequantize(q, s)), "plain dot"),
@@ -39,6 +42,7 @@ def solve(x, q, s):
         (lambda x, q, s: x[:, :8] @ dequantize(q, s)[:8], "K=8"),
         (lambda x, q, s: x @ dequantize(q, s)[:, 2:], "multiples of 16 bytes"),
         (lambda x, q, s: x @ dequantize(q, s)[:, ::2], "one contiguous axis"),
+        (lambda x, q, s: x @ dequantize(q, s).T, "changes with every k"),
         (long_chain, "passes through"),
         (per_group_sums, "batch dimensions"),
         (solve, "inside custom_linear_solve"),
@@ -75,3 +79,30 @@ def test_a_dot_with_xla_metadata_is_left_alone():
             return x @ dequantize(q, s)
 
     assert "metadata" in jax_dotopt.explain(jax.jit(fn), X, Q, S).dots[0].reason
+
+
+def test_symbolic_sizes_are_refused():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 256"), BF16)
+    (dot,) = jax_dotopt.explain(lambda x, q, s: x @ dequantize(q, s), x, Q, S).dots
+    assert "symbolic" in dot.reason
+
+
+def test_two_large_quantised_operands_are_not_called_fused_with_one_left_to_xla():
+    x, q = (jax.ShapeDtypeStruct(shape, jnp.int8) for shape in ((2048, 8192), (8192, 1024)))
+    (dot,) = jax_dotopt.explain(lambda x, q: x.astype(BF16) @ q.astype(BF16), x, q).dots
+    assert "XLA would be faster" in dot.reason
+
+
+def test_tangled_views_and_wide_fans_end_the_match_and_not_the_fusion():
+    """Followed to their ends, either would take hours."""
+
+    def tangled(x, q, s):
+        for level in range(24):
+            x = x[: -(2**level)] + x[2**level :]
+        y = x[:105] @ dequantize(q, s)
+        for turn in range(24):
+            y = y.reshape(((3, -1), (-1, 5), (7, -1), (-1, 64))[turn % 4]).T
+        return y
+
+    x = jax.ShapeDtypeStruct((2**24 + 105, 256), BF16)
+    assert jax_dotopt.explain(tangled, x, Q, S).dots[0].fused

@@ -1,12 +1,13 @@
 import jax
 import numpy as np
 import pytest
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_dotopt
 from support.host import fusing_on_the_host
-from support.programs import PROGRAMS, Q, S, X, dot, expected
+from support.programs import PROGRAMS, Q, S, X, dequantize, dot, expected
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -59,3 +60,26 @@ def test_inside_shard_map_a_dot_is_fused_if_every_axis_is_manual(manual, fused):
     with fusing_on_the_host() as calls:
         np.testing.assert_array_equal(jax.jit(fn)(*arguments), expected("dot"))
     assert bool(calls) == fused
+
+
+def test_a_constraint_on_one_device_is_seen_through():
+    sharding = NamedSharding(Mesh(jax.devices("cpu")[:1], "a"), P(None, "a"))
+
+    def fn(x, q, s):
+        return x @ jax.lax.with_sharding_constraint(dequantize(q, s), sharding)
+
+    with fusing_on_the_host() as calls:
+        np.testing.assert_array_equal(jax.jit(fn)(X, Q, S), expected("dot"))
+    assert len(calls) == 1
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_custom_partitioner_gives_no_warning():
+    mesh = Mesh(jax.devices("cpu")[:2], "a")
+    sharding = NamedSharding(mesh, P("a"))
+    doubled = custom_partitioning(lambda x: x * 2)
+    doubled.def_partition(
+        lambda *_: (mesh, lambda x: x * 2, sharding, (sharding,)), sharding_rule="i j -> i j"
+    )
+    with fusing_on_the_host():
+        np.testing.assert_array_equal(jax.jit(doubled)(jax.device_put(X, sharding)), X * 2)

@@ -106,6 +106,61 @@ def prologue_of_zero_is_not_finite(x, q, s):
     return x @ (s / q.astype(BF16))
 
 
+@program(X, Q.astype(jnp.int8))
+def python_scalar_scale(x, q):
+    return x @ (q * 1.01)
+
+
+@program()
+def scales_tiled(x, q, s):
+    return x @ (q.astype(BF16) * jnp.tile(s[:, None], (1, 128, 1)).reshape(K, N))
+
+
+@program()
+def scales_by_einsum(x, q, s):
+    return x @ jnp.einsum("gkn,gn->gkn", q.astype(BF16).reshape(2, 128, N), s).reshape(K, N)
+
+
+@program()
+def group_sums_by_einsum(x, q, s):
+    sums = jnp.einsum("mgk,gkn->mgn", x.reshape(8, 2, 128), q.astype(BF16).reshape(2, 128, N))
+    return jnp.einsum("mgn,gn->mn", sums, s)
+
+
+@program(fused=2)
+def weight_split_in_two(x, q, s):
+    gate, up = jnp.split(dequantize(q, s), 2, axis=1)
+    return squash(x @ gate) * (x @ up)
+
+
+@program(X, *STACK, fused=3)
+def layers_unstacked(x, q, s):
+    for weights in zip(jnp.unstack(q), jnp.unstack(s), strict=True):
+        x = squash(x @ dequantize(*weights))
+    return x
+
+
+@program(integers((160, K), jnp.int8), Q, S)
+def both_operands_quantised(x, q, s):
+    return (x.astype(BF16) * 2) @ dequantize(q, s)
+
+
+@program()
+def prologue_under_remat(x, q, s):
+    return x @ jax.checkpoint(dequantize)(q, s)
+
+
+@program()
+def loop_over_a_ref(x, q, s):
+    state = jax.new_ref(x)
+
+    def step(*_):
+        state[...] = squash(state[...] @ dequantize(q, s))
+
+    lax.fori_loop(0, 2, step, None)
+    return state[...]
+
+
 @program()
 def nested_calls(x, q, s):
     return jax.jit(jax.jit(jnp.dot))(x, jax.jit(dequantize)(q, s))

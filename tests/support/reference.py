@@ -44,6 +44,8 @@ def _evaluate(jaxpr, constants, arguments, nudges):
             body = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
             results = _evaluate(body.jaxpr, body.consts, operands, nudges)
         elif eqn.primitive.name in _SUMS:
+            if len({operand.dtype for operand in operands}) > 1:  # as JAX lowers a mixed dot
+                operands = [np.asarray(v).astype(eqn.outvars[0].aval.dtype) for v in operands]
             wide = [np.asarray(operand).astype(np.float64) for operand in operands]
             exact, magnitude, terms = _SUMS[eqn.primitive.name](eqn, *wide)
             error = next(nudges) * (terms + 8) * UNIT_ERROR * np.nan_to_num(magnitude, posinf=0)

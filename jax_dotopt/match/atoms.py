@@ -1,0 +1,26 @@
+"""The shapes and types of a jaxpr's values."""
+
+import math
+from typing import Any
+
+from jax_dotopt.ir.dtypes import DTYPES, DType
+from jax_dotopt.ir.region import Refusal
+
+
+def shape_of(atom: Any) -> tuple[int, ...]:
+    return tuple(atom.aval.shape)
+
+
+def size_of(atom: Any) -> int:
+    return math.prod(shape_of(atom))
+
+
+def dtype_of(atom: Any) -> DType | None:
+    return DTYPES.get(str(getattr(atom.aval, "dtype", None)))
+
+
+def known_dtype(atom: Any) -> DType:
+    dtype = dtype_of(atom)
+    if dtype is None:
+        raise Refusal(f"there is no kernel for {atom.aval.dtype}")
+    return dtype
