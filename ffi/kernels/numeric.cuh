@@ -11,6 +11,17 @@ DOTOPT_INLINE float round_to(float value) {
   return Half::high(Half::pack(0.0f, value));
 }
 
+// IEEE division branches to a subroutine. These do not, and round to the same 16-bit float: a
+// quotient of p-bit numbers is at least 2^-(2p+1) away from a tie, relative to its size.
+DOTOPT_INLINE float divide(Bf16, float a, float b) { return a * reciprocal(b); }
+
+DOTOPT_INLINE float divide(F16, float a, float b) {
+  const float estimate = a * reciprocal(b);
+  const float refined = multiply_add(multiply_add(-estimate, b, a), reciprocal(b), estimate);
+  // Refining makes NaN of an infinite operand, and can lose the sign of zero.
+  return refined != refined || estimate == 0 ? estimate : refined;
+}
+
 template <int kBits>
 DOTOPT_INLINE i32 wrap_signed(u32 bits) {
   return i32(bits << (32 - kBits)) >> (32 - kBits);

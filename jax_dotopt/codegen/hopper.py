@@ -109,6 +109,7 @@ def _feed(tile: Tile) -> list[str]:
         kTileExtent=tile.extent,
         kTileDepth=tile.depth,
         kPanelWidth=tile.panel_width,
+        kLoadedLines=tile.loaded_lines,
         kBoxLines=tile.box_lines,
         kSideCount=len(tile.feed.sides),
         kSideSpan=tile.side_span,

@@ -11,6 +11,7 @@ PAIR_TYPES = {BF16: "Bf16", F16: "F16"}
 FP8_DECODERS = {E4M3: "e4m3_codes_to_f16", E5M2: "e5m2_codes_to_f16"}
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_EXTREMES = {"max": "maximum", "min": "minimum"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -98,6 +99,8 @@ def _operation(expr: Apply, operands: list[str]) -> str:
     match expr.operation, operands:
         case name, [a] if name == CONVERT:
             return _convert(a, expr.operands[0].dtype, dtype)
+        case "div", [a, b] if dtype.is_half:
+            return _fit(f"divide({PAIR_TYPES[dtype]}(), {a}, {b})", dtype)
         case name, _ if name in _ARITHMETIC:
             return _fit(f" {_ARITHMETIC[name]} ".join(wrapping), dtype)
         case name, [a, b] if name in _COMPARISONS:
@@ -108,10 +111,8 @@ def _operation(expr: Apply, operands: list[str]) -> str:
             return _fit(f"~{wrapping[0]}", dtype)
         case "abs", [a]:
             return f"as_float(as_bits({a}) & 0x7fffffffu)"
-        case "max", [a, b]:
-            return f"maximum({a}, {b})"
-        case "min", [a, b]:
-            return f"minimum({a}, {b})"
+        case "max" | "min" as name, [a, b]:
+            return f"{_EXTREMES[name]}({a}, {b})"
         case "clamp", [low, a, high]:
             return f"minimum(maximum({a}, {low}), {high})"
         case "select_n", [which, if_false, if_true]:

@@ -1,6 +1,7 @@
 """Estimates of time on an H100, in microseconds. The rates are fitted to measured kernels."""
 
-from jax_dotopt.ir.expr import CONVERT, Apply, is_exact_sum, loads, walk
+from jax_dotopt.ir.dtypes import BF16, F16, F32
+from jax_dotopt.ir.expr import CONVERT, is_exact_sum
 from jax_dotopt.plan.feed import PAIRED_OPERATIONS, Feed
 from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.tiling import Reorder
@@ -17,8 +18,9 @@ _SERIAL_CYCLES = 2.34  # for each instruction of one warp
 _SERIAL_BLOCKED = 0.1  # the share of its own tensor time that a warp waits for
 _STAGE_CYCLES = 100
 _DRAIN_CYCLES = 170
-_WRITE_BACK_CYCLES = 1200  # for a right operand that is converted in shared memory
+_WRITE_BACK_CYCLES = 14  # for each k of a right operand that is converted in shared memory
 _DIRECT_INSTRUCTIONS = 1.35  # more for a pair that is packed along K and not reordered
+_DIVISION_INSTRUCTIONS = {BF16: 8, F16: 16, F32: 80}  # for a pair
 _STORE = 0.027  # for a thousand results of one core
 _SCATTERED_STORE = 0.25
 _LOCAL_EXCHANGE = 0.054  # for a thousand results, summed within a block
@@ -35,13 +37,13 @@ def pair_instructions(feed: Feed) -> float:
     if not feed.has_prologue:
         return 0.5
     count = 2.75 if feed.bits == 4 else 4
-    for node in set(walk(feed.operand.expr)):
-        if not isinstance(node, Apply) or feed.payload not in loads(node):
-            continue
+    for node in feed.operations:
         if node.operation == CONVERT or is_exact_sum(node, feed.operand.expr.dtype):
             continue  # these merge into the decoding
-        is_paired = node.dtype.is_half and node.operation in PAIRED_OPERATIONS
-        count += 1 if is_paired else 24 if node.operation == "div" else 5
+        if node.operation == "div":
+            count += _DIVISION_INSTRUCTIONS[node.dtype]
+        else:
+            count += 1 if node.dtype.is_half and node.operation in PAIRED_OPERATIONS else 5
     return count
 
 
@@ -86,7 +88,7 @@ def _step_microseconds(layout: Layout) -> float:
     issue = instructions * _ISSUE_CYCLES + tensor * _ISSUE_BLOCKED
     serial = (instructions * _SERIAL_CYCLES + tensor * _SERIAL_BLOCKED) / tiling.consumer_warpgroups
     serial += _STAGE_CYCLES + _DRAIN_CYCLES * tiling.drains
-    serial += _WRITE_BACK_CYCLES * problem.right.has_prologue
+    serial += _WRITE_BACK_CYCLES * tiling.depth * problem.right.has_prologue
     cycles = slowest(sharing * tensor, sharing * issue, serial)
     loading = sharing * layout.stage_bytes / _CORE_BYTES
     waiting = _LOAD_LATENCY / (tiling.stages - (0 if tiling.drains else 0.5))

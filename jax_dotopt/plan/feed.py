@@ -45,6 +45,12 @@ class Feed:
         return self.operand.expr != self.payload
 
     @cached_property
+    def operations(self) -> frozenset[Apply]:
+        """Those of the prologue that run for every element."""
+        applied = (node for node in walk(self.operand.expr) if isinstance(node, Apply))
+        return frozenset(node for node in applied if self.payload in loads(node))
+
+    @cached_property
     def side_span(self) -> int:
         """The side values are constant over runs of this much depth; 0 means all of it."""
         return gcd(*(span(side, self.operand.depth) for side in self.sides))

@@ -45,8 +45,12 @@ class Tile:
         return min(self.payload_bytes // self.lines, WIDEST_SWIZZLE)
 
     @property
+    def loaded_lines(self) -> int:
+        return min(self.lines, self.feed.extent) if self.feed.depth_contiguous else self.lines
+
+    @property
     def box_lines(self) -> int:
-        return min(self.lines, MAX_BOX_LINES)
+        return min(self.loaded_lines, MAX_BOX_LINES)
 
     @property
     def side_span(self) -> int:

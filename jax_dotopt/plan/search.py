@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from jax_dotopt.ir.expr import Apply, loads, walk
+from jax_dotopt.ir.dtypes import F32
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.layout import Layout
@@ -65,11 +65,8 @@ def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
 
 
 def _divides(problem: Problem) -> bool:
-    """Division calls a subroutine, and ptxas then serialises wgmmas that outlive their stage."""
-    return any(
-        isinstance(node, Apply) and node.operation == "div" and problem.left.payload in loads(node)
-        for node in walk(problem.left.operand.expr)
-    )
+    """Division of float32 calls a subroutine, which serialises wgmmas that outlive their stage."""
+    return any(node.operation == "div" and node.dtype == F32 for node in problem.left.operations)
 
 
 def _column_counts(problem: Problem) -> list[int]:

@@ -22,7 +22,9 @@ def test_a_program_gives_what_was_written(name):
     np.testing.assert_array_equal(run_fused(fn, *arguments), expected(name), strict=True)
 
 
-@pytest.mark.parametrize("name", [n for n in PROLOGUES if n.startswith(("scaled-", "satur"))])
+@pytest.mark.parametrize(
+    "name", [n for n in PROLOGUES if n.startswith(("scaled-", "satur", "divides"))]
+)
 def test_every_finite_code_gives_what_jax_gives(name):
     prologue = PROLOGUES[name]
     codes, *sides = prologue.arguments()

@@ -132,7 +132,8 @@ FORMATS = _in_both_orders(
     {"scale_dtype": "float32"},
     {"scale_dtype": "float32", "codes": "float8_e4m3fn", "scales": "channel"},
     {"result": "float32"},
-    {"divides": True, "k": 4096, "n": 4096},
+    *({"divides": True, "k": 4096, "n": 2048, "dtype": dtype} for dtype in HALVES),
+    {"divides": True, "k": 4096, "n": 2048, "scale_dtype": "float32"},
 )
 
 SHAPES = [

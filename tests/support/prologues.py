@@ -57,6 +57,12 @@ PROLOGUES = {
     for name, (fn, scales, zeros) in _spellings(dtype).items()
 }
 
+
+def _divided_by_code(code, scale, _):
+    """Scaled down, since the reciprocal of the largest bf16 is subnormal, which a CPU flushes."""
+    return scale / (code * 0.125)
+
+
 _BF16 = "bfloat16"
 PROLOGUES |= {
     name: Prologue(fn, codes, dtype, dtype, "int8")
@@ -67,7 +73,8 @@ PROLOGUES |= {
         ("saturates", _BF16, _BF16, lambda v, *_: v.astype("int8").astype(_BF16)),
         ("between_halves", "float16", _BF16, lambda v, *_: v.astype(_BF16)),
         ("wide_integers", "int16", "float16", lambda q, *_: q.astype("float16")),
-        ("divides", "int8", _BF16, lambda q, s, _: q.astype(_BF16) / s),
+        *((f"divides-{dtype}", dtype, dtype, lambda v, s, _: v / s) for dtype in HALVES),
+        *((f"divided-by-{dtype}", dtype, dtype, _divided_by_code) for dtype in HALVES),
         ("hides_a_nan", "int4", _BF16, lambda q, s, _: jnp.where(s > 0, q.astype(_BF16) / 0, 0)),
     )
 }

@@ -51,6 +51,8 @@ def _evaluate(jaxpr, constants, arguments, nudges):
             error = next(nudges) * (terms + 8) * UNIT_ERROR * np.nan_to_num(magnitude, posinf=0)
             results = [(exact + error).astype(np.float32).astype(eqn.outvars[0].aval.dtype)]
         else:  # one operation at a time, so that XLA can skip no rounding
+            if eqn.primitive.name == "div":  # XLA multiplies by a broadcast divisor's reciprocal
+                operands = np.broadcast_arrays(*operands)
             results = eqn.primitive.bind(*operands, **eqn.params)
             results = results if eqn.primitive.multiple_results else [results]
         values.update(zip(eqn.outvars, results, strict=True))

@@ -21,8 +21,8 @@ struct Producer {
                                           u32 shared) {
     StageRing<Config> ring{shared};
     const auto load_left = [&](StageRing<Config> at, u32 row, u32 depth) {
-      at.full().arrive_expecting(Tile<Left>::kBytes +
-                                 (Config::kReordersInTile ? 0 : Tile<Right>::kBytes));
+      at.full().arrive_expecting(Tile<Left>::kLoadedBytes +
+                                 (Config::kReordersInTile ? 0 : Tile<Right>::kLoadedBytes));
       Tile<Left>::load(at.buffer() + Left::kTileOffset, left, row, depth, at.full());
     };
     u32 left_loaded_until = 0;
@@ -44,7 +44,8 @@ struct Producer {
           ring.empty().wait(ring.lap ^ 1);
           load_left(ring, work.row, depth);
         }
-        if constexpr (Config::kReordersInTile) ring.arrived().arrive_expecting(Tile<Right>::kBytes);
+        if constexpr (Config::kReordersInTile)
+          ring.arrived().arrive_expecting(Tile<Right>::kLoadedBytes);
         Tile<Right>::load(ring.buffer() + Right::kTileOffset, right, work.column, depth,
                           Config::kReordersInTile ? ring.arrived() : ring.full());
         ring.advance();

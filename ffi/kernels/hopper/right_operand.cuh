@@ -42,7 +42,7 @@ struct RightOperand<Config, true> {
 
   struct Converted {
     static constexpr bool kDepthContiguous = true, kSwizzled = true;
-    static constexpr u32 kBits = 16, kPanelWidth = 128;
+    static constexpr u32 kBits = 16, kPanelWidth = 128, kLoadedLines = 0;
     static constexpr u32 kTileExtent = Feed::kTileExtent, kTileDepth = Feed::kTileDepth;
   };
 

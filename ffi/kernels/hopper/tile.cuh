@@ -15,7 +15,7 @@ struct Tile {
   static constexpr u32 kLineBytes =
       (Feed::kDepthContiguous ? Feed::kTileDepth : Feed::kTileExtent) * Feed::kBits / 8;
   static constexpr u32 kPanelBytes = kLines * kWidth;
-  static constexpr u32 kBytes = kLines * kLineBytes;
+  static constexpr u32 kLoadedBytes = Feed::kLoadedLines * kLineBytes;
   static constexpr u32 kSwizzlePeriod = 1024;
 
   // Where element (`free`, `depth`) would lie without the swizzle.
@@ -39,12 +39,13 @@ struct Tile {
     return (address ^ distance % kSwizzlePeriod) + distance / kSwizzlePeriod * kSwizzlePeriod;
   }
 
-  // TMA fills what lies outside the array with zero bytes.
+  // TMA fills what lies outside the array with zero bytes, and is slow at it. So lines that no
+  // tile has are not loaded at all: what stays in them reaches only sums that are never stored.
   static DOTOPT_INLINE void load(u32 to, const TensorMap& map, u32 free, u32 depth, Barrier done) {
     const u32 first_line = Feed::kDepthContiguous ? free : depth;
     const u32 first_byte = (Feed::kDepthContiguous ? depth : free) / 8 * Feed::kBits;
 #pragma unroll
-    for (u32 line = 0; line < kLines; line += Feed::kBoxLines) {
+    for (u32 line = 0; line < Feed::kLoadedLines; line += Feed::kBoxLines) {
 #pragma unroll
       for (u32 byte = 0; byte < kLineBytes; byte += kWidth) {
         load_box<Feed::kReadOnce>(to + byte / kWidth * kPanelBytes + line * kWidth, map,

@@ -30,6 +30,15 @@ DOTOPT_INLINE u32 dot_halves_with_bytes(u32 halves, u32 bytes) {
   return result;
 }
 
+// Within one unit in the last place, and with no branch.
+DOTOPT_INLINE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+DOTOPT_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
 DOTOPT_INLINE u32 e4m3_to_f16_pair(u16 two_codes) {
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(two_codes));

@@ -17,6 +17,14 @@ inline u32 pick_bytes(u32 a, u32 b, u32 selector) {
 
 inline u32 mask_and_flip(u32 value, u32 mask, u32 flip) { return (value & mask) ^ flip; }
 
+// One unit off, as the instruction may be.
+inline float reciprocal(float value) {
+  const float exact = 1 / value;
+  return __builtin_isnormal(exact) ? as_float(as_bits(exact) + 1) : exact;
+}
+
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
 // float has more than twice the bits of either type, so rounding its result rounds once.
 template <class Half>
 struct PairArithmetic {
