@@ -64,7 +64,7 @@ def _ablation() -> list[Case]:
 
 
 def _sweep() -> list[Case]:
-    """Shapes and row counts that the cost model was not tuned on."""
+    """Rows that the cost model was not fitted on."""
     weights = [
         (Format.INT4, Order.KN, 4096, 14336, (3, 200)),
         (Format.INT4, Order.NK, 14336, 4096, (24, 1000)),

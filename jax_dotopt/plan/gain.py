@@ -20,7 +20,9 @@ _FLOPS = 8.15e8
 def check_gain(layout: Layout) -> None:
     problem = layout.problem
     left, right = problem.left, problem.right
-    if left.has_prologue or right.has_prologue or problem.block:
+    if right.has_prologue:
+        raise Refusal("XLA would be faster: a prologue could not run in registers")
+    if left.has_prologue or problem.block:
         ours, theirs = kernel_microseconds(layout), xla_microseconds(problem)
         if ours > theirs:
             raise Refusal(f"XLA would be faster: about {theirs:.0f} µs against {ours:.0f}")
@@ -32,14 +34,10 @@ def check_gain(layout: Layout) -> None:
 
 
 def xla_microseconds(problem: Problem) -> float:
-    """XLA writes each prologue's result, and each block's sums, to memory."""
+    """XLA writes the prologue's result, and each block's sums, to memory."""
     rows, columns, depth = problem.left.extent, problem.right.extent, problem.left.depth
     streaming = 2 * ((rows + columns) * depth + rows * columns) / _DRAM_BYTES
-    passes = [
-        feed.extent * depth * (feed.bits / 8 + 2)
-        for feed in (problem.left, problem.right)
-        if feed.has_prologue
-    ]
+    passes = [rows * depth * (problem.left.bits / 8 + 2)] if problem.left.has_prologue else []
     if problem.block:
         passes.append(4 * rows * columns * depth / problem.block.depth)
     dot = _LAUNCH + slowest(streaming, 2 * rows * columns * depth / _FLOPS)

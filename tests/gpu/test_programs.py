@@ -18,8 +18,10 @@ from support.reference import assert_within_bound, reference
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gives_what_was_written(name):
-    fn, arguments, _ = PROGRAMS[name]
-    np.testing.assert_array_equal(run_fused(fn, *arguments), expected(name), strict=True)
+    fn, arguments, _, force = PROGRAMS[name]
+    with config.overrides(force=force):
+        result = run_fused(fn, *arguments)
+    np.testing.assert_array_equal(result, expected(name), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -29,7 +31,9 @@ def test_every_finite_code_gives_what_jax_gives(name):
     prologue = PROLOGUES[name]
     codes, *sides = prologue.arguments()
     finite = np.isfinite(reference(prologue.fn, codes, *sides))
-    codes = np.where(finite, codes, np.zeros_like(codes))
+    # The reference runs on a CPU, which reads a subnormal as zero.
+    normal = np.abs(codes.astype(np.float64)) >= np.finfo(np.float32).tiny
+    codes = np.where(finite & normal, codes, np.zeros_like(codes))
     identity = np.eye(codes.shape[1], dtype=prologue.dtype)
     with config.overrides(force=True):
         result = run_fused(lambda x, *w: x @ prologue.fn(*w).T, identity, codes, *sides)

@@ -28,3 +28,9 @@ def test_a_prologue_repeated_for_very_many_rows_is_left_to_xla():
 )
 def test_a_plain_dot_is_fused_only_where_that_was_measured_to_gain(m, size, fused):
     assert decide(Case(m=m, k=size, n=size, **PLAIN)).fused == fused
+
+
+def test_a_weight_too_narrow_for_the_swap_is_left_to_xla():
+    dot = decide(Case(m=4096, k=4096, n=32))
+    assert not dot.fused
+    assert "could not run in registers" in dot.reason

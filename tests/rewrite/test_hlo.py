@@ -54,7 +54,7 @@ def test_without_the_flag_there_is_such_a_temporary():
 
 @pytest.mark.parametrize("name", ["scan", "gated_pair", "closed_over_weights", "gradient"])
 def test_every_dot_of_a_program_becomes_a_call(name):
-    fn, arguments, fused = PROGRAMS[name]
+    fn, arguments, fused, _ = PROGRAMS[name]
     assert targets(compile_fused(fn, *arguments)) == ["dotopt_launch"] * fused
 
 

@@ -6,17 +6,18 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jax_dotopt
+from jax_dotopt import config
 from support.host import fusing_on_the_host
 from support.programs import PROGRAMS, Q, S, X, dequantize, dot, expected
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_rewritten_program_gives_what_was_written(name):
-    fn, arguments, fused = PROGRAMS[name]
-    report = jax_dotopt.explain(fn, *arguments, target="sm_90")
-    assert [dot.fused for dot in report.dots] == [True] * fused, report
-    with fusing_on_the_host() as calls:
+    fn, arguments, fused, force = PROGRAMS[name]
+    with config.overrides(force=force), fusing_on_the_host() as calls:
+        report = jax_dotopt.explain(fn, *arguments, target="sm_90")
         result = jax.jit(fn)(*arguments).block_until_ready()
+    assert [dot.fused for dot in report.dots] == [True] * fused, report
     assert len(calls) >= fused
     np.testing.assert_array_equal(result, expected(name), strict=True)
 

@@ -41,14 +41,15 @@ class Program(NamedTuple):
     fn: object
     arguments: tuple
     fused: int  # how many of its dots, as written
+    force: bool  # because XLA would be faster
 
 
 PROGRAMS = {}
 
 
-def program(*arguments, fused=1):
+def program(*arguments, fused=1, force=False):
     def register(fn):
-        PROGRAMS[fn.__name__] = Program(fn, arguments or (X, Q, S), fused)
+        PROGRAMS[fn.__name__] = Program(fn, arguments or (X, Q, S), fused, force)
         return fn
 
     return register
@@ -140,7 +141,7 @@ def layers_unstacked(x, q, s):
     return x
 
 
-@program(integers((160, K), jnp.int8), Q, S)
+@program(integers((160, K), jnp.int8), Q, S, force=True)
 def both_operands_quantised(x, q, s):
     return (x.astype(BF16) * 2) @ dequantize(q, s)
 
@@ -259,6 +260,6 @@ def custom_vjp(x, q, s):
 
 def expected(name):
     """On the CPU, one operation at a time, so that XLA skips no rounding."""
-    fn, arguments, _ = PROGRAMS[name]
+    fn, arguments, *_ = PROGRAMS[name]
     with jax.default_device(jax.devices("cpu")[0]), jax.disable_jit():
         return np.asarray(fn(*map(jnp.asarray, arguments)))
