@@ -13,7 +13,7 @@ from jax_dotopt.cli.timing import Dot, Weights
 TOLERANCE = 0.015
 
 # The reference is never timed, and tuning it would take longer than running it.
-_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_UNTUNED: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _FUSED_CALL = re.compile(r'custom_call_target="[^"]*dotopt')
 
 

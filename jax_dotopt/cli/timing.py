@@ -144,7 +144,7 @@ def lower_chain(dot: Dot, x: Any, weights: Weights, dots: int) -> jax.stages.Low
     return program.lower(_Results(*results), x, [weights] * dots)
 
 
-def compile_chain(lowered: jax.stages.Lowered, **xla_options: bool | int) -> jax.stages.Compiled:
+def compile_chain(lowered: jax.stages.Lowered, **xla_options: Any) -> jax.stages.Compiled:
     return lowered.compile({**_SERIAL, **xla_options})
 
 
