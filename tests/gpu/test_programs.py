@@ -31,9 +31,7 @@ def test_every_finite_code_gives_what_jax_gives(name):
     prologue = PROLOGUES[name]
     codes, *sides = prologue.arguments()
     finite = np.isfinite(reference(prologue.fn, codes, *sides))
-    # The reference runs on a CPU, which reads a subnormal as zero.
-    normal = np.abs(codes.astype(np.float64)) >= np.finfo(np.float32).tiny
-    codes = np.where(finite & normal, codes, np.zeros_like(codes))
+    codes = np.where(finite, codes, np.zeros_like(codes))
     identity = np.eye(codes.shape[1], dtype=prologue.dtype)
     with config.overrides(force=True):
         result = run_fused(lambda x, *w: x @ prologue.fn(*w).T, identity, codes, *sides)

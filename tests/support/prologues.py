@@ -22,6 +22,8 @@ class Prologue(NamedTuple):
         bits = jax.dtypes.itemsize_bits(jnp.dtype(self.codes))
         rng = np.random.default_rng(0)
         codes = rng.permutation(np.arange(2**bits, dtype=f"uint{max(bits, 8)}"))
+        if self.codes == "bfloat16":  # XLA reads its subnormals as zero on a CPU
+            codes[codes & 0x7F80 == 0] &= 0x8000
         if bits == 16:
             codes = np.stack([codes, np.roll(codes, 1)]).reshape(64, -1)
         else:
@@ -59,8 +61,8 @@ PROLOGUES = {
 
 
 def _divided_by_code(code, scale, _):
-    """Scaled down, since the reciprocal of the largest bf16 is subnormal, which a CPU flushes."""
-    return scale / (code * 0.125)
+    """The largest codes become infinite: a bf16 one's reciprocal is subnormal."""
+    return scale / (code * 4)
 
 
 _BF16 = "bfloat16"
