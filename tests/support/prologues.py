@@ -62,7 +62,7 @@ PROLOGUES = {
 
 def _divided_by_code(code, scale, _):
     """The largest codes become infinite: a bf16 one's reciprocal is subnormal."""
-    return scale / (code * 4)
+    return scale / (code * 4 * 0.25)
 
 
 _BF16 = "bfloat16"
