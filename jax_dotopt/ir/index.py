@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from jax_dotopt.ir.integers import ceil_div
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -50,7 +52,7 @@ class Index:
         """Build the simplest form: adjacent digits joined, constant ones dropped."""
         weights: dict[Digit, int] = defaultdict(int)
         for digit, weight in terms:
-            radix = min(digit.radix, -(-digit.source.size // digit.divisor))
+            radix = min(digit.radix, ceil_div(digit.source.size, digit.divisor))
             if radix > 1 and weight:
                 weights[Digit(digit.source, digit.divisor, radix)] += weight
         ordered = sorted(weights.items(), key=lambda term: (term[1], repr(term[0])))
@@ -91,7 +93,9 @@ class Index:
                 high.append((digit, weight // base))
             elif not uneven and (digit.is_leading or digit.radix % room == 0):
                 low.append((Digit(digit.source, digit.divisor, room), weight))
-                high.append((Digit(digit.source, digit.divisor * room, -(-digit.radix // room)), 1))
+                high.append(
+                    (Digit(digit.source, digit.divisor * room, ceil_div(digit.radix, room)), 1)
+                )
             else:
                 low.append((digit, weight))
         quotient = Index.sum(high, self.offset // base)

@@ -16,7 +16,7 @@ from jax_dotopt.match.atoms import known_dtype, shape_of, size_of
 from jax_dotopt.match.blocks import sum_over_blocks
 from jax_dotopt.match.elements import Elements
 from jax_dotopt.match.epilogue import Cut, best_cut
-from jax_dotopt.match.graph import Atom, Graph, has_placement
+from jax_dotopt.match.graph import PLACED, Atom, Graph, has_placement
 
 # XLA writes the results of these to memory in any case.
 _MATERIALISING = (
@@ -128,7 +128,7 @@ def match_dot(graph: Graph, position: int) -> Iterator[Match]:
 
 def _tensor_core_dtype(eqn: JaxprEqn) -> DType:
     if has_placement(eqn):
-        raise Refusal("it has a compute placement or XLA metadata")
+        raise Refusal(PLACED)
     if not all(size_of(atom) for atom in eqn.invars):
         raise Refusal("an operand is empty")
     if isinstance(eqn.params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):

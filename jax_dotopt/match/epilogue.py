@@ -81,12 +81,9 @@ def _absorb(
         is_small = size_of(result) < size_of(first.var)
         return is_small or len(elements.graph.consumers[result]) == 1
 
+    places = elementwise.operand_coordinates(eqn, first.at)
     operands = [
-        value.expr
-        if value is not None
-        else elements.read(
-            atom, views.broadcast_source(first.at, shape_of(atom)), is_not_repeated_work
-        )
-        for atom, value in zip(eqn.invars, known, strict=True)
+        elements.read(atom, place, is_not_repeated_work) if value is None else value.expr
+        for atom, value, place in zip(eqn.invars, known, places, strict=True)
     ]
     return elementwise.apply(eqn, operands), first.at

@@ -10,6 +10,8 @@ from jax.sharding import Sharding
 
 Atom = Var | Literal
 
+PLACED = "it has a compute placement or XLA metadata"
+
 # The parameter that holds the body. Lowering comes after differentiation, so custom derivative
 # rules have done their work by then.
 CALL_BODIES = {

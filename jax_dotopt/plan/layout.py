@@ -5,10 +5,11 @@ from functools import cached_property
 from math import gcd
 
 from jax_dotopt.ir.expr import loads
+from jax_dotopt.ir.integers import ceil_div, power_of_two
 from jax_dotopt.plan.feed import MMA_DEPTH, Feed
 from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import MAX_REGISTERS, Tiling, ceil_div, power_of_two
+from jax_dotopt.plan.tiling import MAX_REGISTERS, Tiling
 
 WIDEST_SWIZZLE = 128
 MAX_BOX_LINES = 256

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from jax_dotopt.config import Overrides
+from jax_dotopt.ir.integers import ceil_div
 from jax_dotopt.ir.region import Refusal, Region
 from jax_dotopt.plan.gain import check_gain
 from jax_dotopt.plan.layout import Layout, Tile
@@ -13,7 +14,7 @@ from jax_dotopt.plan.search import best_layout
 from jax_dotopt.plan.sides import Sides, choose_sides
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import Reorder, Tiling, ceil_div
+from jax_dotopt.plan.tiling import Reorder, Tiling
 
 REORDER_THREADS = 256
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import product
 
 from jax_dotopt.ir.dtypes import F32
+from jax_dotopt.ir.integers import ceil_div, power_of_two, round_up
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.problem import Problem
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Reorder, Tiling, ceil_div, power_of_two, round_up
+from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Reorder, Tiling
 
 MAX_COLUMNS = 128
 MAX_BLOCK_COLUMNS = 32  # a second accumulator and its term's temporaries fill the registers

@@ -9,18 +9,6 @@ CORE_REGISTERS = 65536
 MAX_REGISTERS = 232
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
-
-
 class Reorder(Enum):
     """Where the right operand's K is permuted, to suit a left operand that is packed along K."""
 

@@ -12,7 +12,14 @@ from jax_dotopt.config import Overrides
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.match.dot import Match, match_dot
 from jax_dotopt.match.elementwise import is_product
-from jax_dotopt.match.graph import CALL_BODIES, Graph, has_placement, live_equations, open_jaxpr
+from jax_dotopt.match.graph import (
+    CALL_BODIES,
+    PLACED,
+    Graph,
+    has_placement,
+    live_equations,
+    open_jaxpr,
+)
 from jax_dotopt.ops.fused import fused_p
 from jax_dotopt.plan.planner import Plan, plan_region
 from jax_dotopt.plan.target import Target
@@ -37,7 +44,7 @@ class Scope:
         if name not in _ENTERED:
             refusal = f"it is inside {name}"
         elif has_placement(eqn):
-            refusal = "it has a compute placement or XLA metadata"
+            refusal = PLACED
         elif name == "shard_map" and refusal in (None, SEVERAL_DEVICES):
             manual = manual.union(
                 eqn.params.get("newly_manual_axes") or eqn.params.get("manual_axes", ())
