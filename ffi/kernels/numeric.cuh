@@ -3,8 +3,9 @@
 // Nothing here may compile to a call or a branch: ptxas then serialises the kernel's wgmmas.
 #pragma once
 
-#include "ptx/arithmetic.cuh"
-#include "ptx/scalar.cuh"
+#include "types.cuh"
+#include DOTOPT_LAYER(arithmetic)
+#include DOTOPT_LAYER(scalar)
 
 namespace dotopt {
 

@@ -24,7 +24,7 @@ struct Corner {
 template <class... Types>
 struct List {};
 
-// See hopper/readers.cuh.
+// See dot/readers.cuh.
 enum class ReaderKind {
   kAnyLayout,
   kAcrossRows,

@@ -1,7 +1,8 @@
 // Running totals across a warp, for group sizes that are known only on the device.
 #pragma once
 
-#include "ptx/shuffle.cuh"
+#include "types.cuh"
+#include DOTOPT_LAYER(shuffle)
 
 namespace dotopt {
 
@@ -14,7 +15,7 @@ DOTOPT_INLINE u32 scan(u32 (&values)[kEach], u32& before, u32 lane, Combine comb
   for (u32 i = 1; i < kEach; ++i) values[i] = combine(values[i - 1], values[i]);
   u32 total = values[kEach - 1];
 #pragma unroll
-  for (u32 distance = 1; distance < kShuffleLanes; distance *= 2) {
+  for (u32 distance = 1; distance < kWarpLanes; distance *= 2) {
     const u32 earlier = from_lane(total, lane - distance);
     if (lane >= distance) total = combine(earlier, total);
   }
@@ -23,7 +24,7 @@ DOTOPT_INLINE u32 scan(u32 (&values)[kEach], u32& before, u32 lane, Combine comb
   const u32 start = lane > 0 ? previous : before;
 #pragma unroll
   for (u32 i = 0; i < kEach; ++i) values[i] = combine(start, values[i]);
-  before = from_lane(total, kShuffleLanes - 1);
+  before = from_lane(total, kWarpLanes - 1);
   return start;
 }
 

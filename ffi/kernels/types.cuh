@@ -1,5 +1,21 @@
 // Kernels include no CUDA header, since the run-time compiler has none.
+//
+// A source defines DOTOPT_GFX, as 0x942 for gfx942, or else may define DOTOPT_SM, as 80 for sm_80.
 #pragma once
+
+// A header of instructions. ptx/ and amd/ each have one of that name, with the same functions.
+#define DOTOPT_QUOTED(path) #path
+// clang-format off
+#ifdef DOTOPT_GFX
+#define DOTOPT_LAYER(name) DOTOPT_QUOTED(amd/name.cuh)
+#include "amd/builtins.cuh"
+#else
+#define DOTOPT_LAYER(name) DOTOPT_QUOTED(ptx/name.cuh)
+#ifndef DOTOPT_SM
+#define DOTOPT_SM 90
+#endif
+#endif
+// clang-format on
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -12,7 +28,14 @@ using i64 = long long;
 
 namespace dotopt {
 
+#ifdef DOTOPT_GFX
+constexpr u32 kWarpLanes = 64;  // a wavefront
+#else
 constexpr u32 kWarpLanes = 32;
+#endif
+
+// What the tensor cores multiply.
+enum class Number { kBf16, kF16, kE4M3, kE5M2, kE4M3Fnuz, kE5M2Fnuz, kS8, kU8 };
 
 template <class T>
 DOTOPT_INLINE constexpr T smaller(T a, T b) {

@@ -61,7 +61,7 @@ def _order(layout: Layout) -> str:
 
 
 def _reader(payload: Payload, tile: Tile, *, reorders: bool) -> str:
-    """The fastest of hopper/readers.cuh that suits the payload."""
+    """The fastest of dot/readers.cuh that suits the payload."""
     factor = tile.feed.factor
     if payload == tile.feed.positions:
         return "kPositions"

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from jax_dotopt.codegen.config import dot_config, prepare_config
 from jax_dotopt.codegen.functions import buffer_types, buffers_struct
-from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.codegen.syntax import function, indent, struct
 from jax_dotopt.ir.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8
 from jax_dotopt.plan.layout import Layout
@@ -68,7 +68,7 @@ def _kernel(
 ) -> KernelSource:
     """Its parameters are `first`, then the buffers, which `statements` get as `buffers`."""
     buffers, target = buffer_types(plan.region), plan.layout.target
-    lines = ["#define DOTOPT_BEFORE_HOPPER", *lines] if target.is_warp_level else lines
+    lines = [*definitions(target.name), *lines]
     digest = hashlib.sha256("\n".join([*lines, bounds]).encode()).hexdigest()[:8]
     name = f"dotopt_{kind}_{digest}"
     parameters = [*first, *(f"{c_type} __restrict__ {each}" for each, c_type in buffers.items())]

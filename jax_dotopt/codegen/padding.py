@@ -1,6 +1,6 @@
 """The source of a padding kernel: its constants and its entry point. NVIDIA and AMD share it."""
 
-from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.codegen.syntax import constants, struct
 from jax_dotopt.plan.padding import Kernel
 
@@ -29,6 +29,7 @@ def generate(kernel: Kernel, architecture: str) -> KernelSource:
     else:
         header, template, parameters = "groups", "GroupPadding", _GROUP_PARAMETERS
     lines = [
+        *definitions(architecture),
         f'#include "padding/{header}.cuh"',
         "using namespace dotopt;",
         *struct("Config", config),

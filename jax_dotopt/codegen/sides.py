@@ -45,7 +45,7 @@ def read_words(word: Word, texts: list[str]) -> dict[Expr, Staged]:
 
 
 def staged_values(feed: Feed) -> dict[Expr, Staged]:
-    """As `SideValues` in hopper/prologue.cuh has them."""
+    """As `SideValues` in dot/prologue.cuh has them."""
     sides, numbers = feed.sides, range(feed.factor.values)
     staged: dict[Expr, Staged] = {}
     for i, word in enumerate(sides.of_rows.words):

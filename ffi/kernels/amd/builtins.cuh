@@ -14,6 +14,7 @@ struct AlongX {
 
 #define threadIdx (AlongX{__builtin_amdgcn_workitem_id_x()})
 #define blockIdx (AlongX{__builtin_amdgcn_workgroup_id_x()})
+#define blockDim (AlongX{__builtin_amdgcn_workgroup_size_x()})
 #define gridDim (AlongX{__builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x()})
 
 __device__ __forceinline__ void __syncthreads() {
@@ -22,7 +23,7 @@ __device__ __forceinline__ void __syncthreads() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
-// Each half of a wavefront acts as one warp.
-__device__ __forceinline__ unsigned __shfl_sync(unsigned, unsigned value, unsigned lane) {
-  return __builtin_amdgcn_ds_bpermute(sizeof value * ((threadIdx.x & 32) + lane % 32), value);
-}
+// The types that the compiler's built-in functions take.
+template <class T, int kCount>
+using Native = T __attribute__((ext_vector_type(kCount)));
+using NativeHalf = _Float16;

@@ -2,12 +2,11 @@
 // waits.
 #pragma once
 
-#include "amd/builtins.cuh"
 #include "types.cuh"
 
 namespace dotopt {
 
-using NativeWords = u64 __attribute__((ext_vector_type(2)));
+using NativeWords = Native<u64, 2>;
 using GlobalWords = __attribute__((address_space(1))) NativeWords;
 
 DOTOPT_INLINE Vector<u64, 2> load_read_only(const u8* from) {

@@ -1,7 +1,7 @@
 // What a wgmma does, for GPUs that lack it: each warp loads the right operand for itself.
 #pragma once
 
-#include "hopper/prologue.cuh"
+#include "dot/prologue.cuh"
 #include "ptx/mma.cuh"
 
 namespace dotopt {
@@ -11,6 +11,7 @@ class WarpMultiplier {
   using Left = typename Config::Left;
   using Payload = typename Config::Right::Payload0;
   static constexpr bool kIsSparse = Left::kStretch > 1;
+  static constexpr Number kType = Config::kMultipliesBf16 ? Number::kBf16 : Number::kF16;
   static constexpr u32 kGroupColumns = 8;
   static_assert(Payload::kDepthContiguous && Payload::kPanelWidth == 128, "lines are columns");
 
@@ -42,10 +43,9 @@ class WarpMultiplier {
         if (!accumulate) four[0] = four[1] = four[2] = four[3] = 0;
         const auto left = fragment.operand(half, term);
         if constexpr (kIsSparse) {
-          sparse_mma<Config::kMultipliesBf16, kLanePair>(four, left.at, right,
-                                                         fragment.positions[half]);
+          sparse_mma<kType, kLanePair>(four, left.at, right, fragment.positions[half]);
         } else {
-          mma<Config::kMultipliesBf16>(four, left.at, right);
+          mma<kType, kType>(four, left.at, right);
         }
       }
     }

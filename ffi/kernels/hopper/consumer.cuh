@@ -1,7 +1,7 @@
 // The main loop: convert a fragment of the left operand while the tensor cores multiply others.
 #pragma once
 
-#include "hopper/accumulator.cuh"
+#include "dot/accumulator.cuh"
 #include "hopper/right_operand.cuh"
 
 namespace dotopt {

@@ -6,9 +6,9 @@
 // On Ampere and Ada, the pieces in ampere/ take the places of TMA and wgmma.
 #pragma once
 
+#include "dot/epilogue.cuh"
+#include "dot/idle.cuh"
 #include "hopper/consumer.cuh"
-#include "hopper/epilogue.cuh"
-#include "hopper/idle.cuh"
 #include "hopper/producer.cuh"
 
 namespace dotopt {

@@ -2,9 +2,9 @@
 // would not do, since another group's values need not be finite.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/span.cuh"
-#include "hopper/tile.cuh"
+#include "dot/lanes.cuh"
+#include "dot/span.cuh"
+#include "dot/tile.cuh"
 
 namespace dotopt {
 

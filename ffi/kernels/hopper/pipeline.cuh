@@ -1,8 +1,8 @@
 // What the producer and the consumers agree on: the rings of buffers, and who works where.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/schedule.cuh"
+#include "dot/lanes.cuh"
+#include "dot/schedule.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/warpgroup.cuh"
 

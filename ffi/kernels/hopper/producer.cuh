@@ -2,10 +2,10 @@
 // right operand's tile if the plan asks for that, and warps 2 and 3 stage side values.
 #pragma once
 
+#include "dot/sides.cuh"
 #include "hopper/mask_tile.cuh"
 #include "hopper/pipeline.cuh"
 #include "hopper/reorder_tile.cuh"
-#include "hopper/sides.cuh"
 #include "ptx/launch.cuh"
 
 namespace dotopt {

@@ -3,8 +3,8 @@
 // a wide one goes through prepare.cuh.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/tile.cuh"
+#include "dot/lanes.cuh"
+#include "dot/tile.cuh"
 
 namespace dotopt {
 

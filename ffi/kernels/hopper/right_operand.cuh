@@ -3,8 +3,8 @@
 #pragma once
 
 #include "ampere/multiply.cuh"
+#include "dot/prologue.cuh"
 #include "hopper/pipeline.cuh"
-#include "hopper/prologue.cuh"
 
 namespace dotopt {
 

@@ -80,7 +80,7 @@ DOTOPT_INLINE void tabulate(const GroupTable& table, const u32* from_sizes, u32*
   const u32 groups = grouping.groups, multiple = grouping.multiple;
   RunningEnd from{grouping.from_rows}, to{grouping.to_rows};
 #pragma unroll 1
-  for (u32 done = 0; done < groups; done += kEach * kShuffleLanes) {
+  for (u32 done = 0; done < groups; done += kEach * kWarpLanes) {
     const u32 first = done + lane * kEach;
     u32 from_size[kEach], from_end[kEach], to_size[kEach], to_end[kEach];
 #pragma unroll
@@ -113,7 +113,7 @@ struct GroupPadding {
                                 Bound* scratch, const Grouping& grouping) {
     wait_for_previous_kernel();  // free unless XLA starts this kernel early
     const GroupTable table{grouping, scratch};
-    if (grouping.table_use != TableUse::kReadScratch && threadIdx.x < kShuffleLanes) {
+    if (grouping.table_use != TableUse::kReadScratch && threadIdx.x < kWarpLanes) {
       tabulate(table, from_sizes, to_sizes, threadIdx.x);
     }
     if (grouping.table_use == TableUse::kWriteScratch) return;

@@ -4,15 +4,10 @@
 // packs narrow types, with the first value lowest.
 #pragma once
 
-#ifdef __HIP__
-#include "amd/launch.cuh"
-#include "amd/memory.cuh"
-#include "amd/streaming.cuh"
-#else
-#include "ptx/launch.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/streaming.cuh"
-#endif
+#include "types.cuh"
+#include DOTOPT_LAYER(launch)
+#include DOTOPT_LAYER(memory)
+#include DOTOPT_LAYER(streaming)
 
 namespace dotopt {
 

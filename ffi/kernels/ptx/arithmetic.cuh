@@ -47,7 +47,7 @@ DOTOPT_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a
 
 DOTOPT_INLINE u32 e4m3_to_f16_pair(u16 two_codes) {
   u32 pair;
-#ifdef DOTOPT_BEFORE_HOPPER
+#if DOTOPT_SM < 90
   // In f16's fields a code is 2^-8 of its value. Only NaN's carries into the exponent's top bit.
   const u32 raised = pick_bytes(two_codes, 0, 0x1404), size = raised >> 1 & 0x3f803f80;
   const u32 small = (raised & 0x80008000) | size | ((size + 0x00800080) & 0x40004000);
@@ -79,7 +79,7 @@ DOTOPT_INLINE u32 e4m3_to_f16_pair(u16 two_codes) {
   }
 
 struct Bf16 {
-#ifdef DOTOPT_BEFORE_HOPPER  // where this is bf16's only arithmetic
+#if DOTOPT_SM < 90  // where this is bf16's only arithmetic
   static DOTOPT_INLINE u32 fma(u32 a, u32 b, u32 c) {
     asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
     return c;

@@ -7,7 +7,7 @@ namespace dotopt {
 
 // True in one lane of the warp. Unlike `lane == 0`, it lets ptxas keep the operands uniform.
 DOTOPT_INLINE bool elect_one_lane() {
-#ifdef DOTOPT_BEFORE_HOPPER
+#if DOTOPT_SM < 90
   return threadIdx.x % kWarpLanes == 0;
 #else
   u32 elected;
@@ -38,7 +38,7 @@ struct Barrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
   DOTOPT_INLINE void wait(u32 parity) const {
-#ifdef DOTOPT_BEFORE_HOPPER
+#if DOTOPT_SM < 90
     // This test returns at once, and a warp that spins takes cycles from those that work.
     asm volatile(
         "{ .reg .pred done; retry: mbarrier.test_wait.parity.shared::cta.b64 done, [%0], %1;"
@@ -70,7 +70,7 @@ DOTOPT_INLINE void fence_for_async_readers() {
 }
 
 DOTOPT_INLINE void publish_barriers() {
-#ifndef DOTOPT_BEFORE_HOPPER
+#if DOTOPT_SM >= 90
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   fence_for_async_readers();
 #endif

@@ -5,7 +5,7 @@
 
 namespace dotopt {
 
-#ifdef DOTOPT_BEFORE_HOPPER
+#if DOTOPT_SM < 90
 DOTOPT_INLINE void let_next_kernel_start() {}
 DOTOPT_INLINE void wait_for_previous_kernel() {}
 #else

@@ -46,6 +46,15 @@ DOTOPT_INLINE void copy_async(u32 to, const u8* from, u32 count) {
                : "memory");
 }
 
+// This thread's copies since the last call become one group.
+DOTOPT_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Until all but this thread's latest kPending groups have landed.
+template <u32 kPending>
+DOTOPT_INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
 DOTOPT_INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DOTOPT_INLINE void prefetch(const TensorMap& map) {

@@ -2,14 +2,14 @@
 // operand list depends on its width.
 #pragma once
 
-#include "types.cuh"
+#include "ptx/shuffle.cuh"
 
 namespace dotopt {
 
 constexpr u32 kWarpgroupWarps = 4;
 constexpr u32 kWarpgroupLanes = kWarpgroupWarps * kWarpLanes;
 
-#ifdef DOTOPT_BEFORE_HOPPER  // a warp's own multiplications need no ordering
+#if DOTOPT_SM < 90  // a warp's own multiplications need no ordering
 DOTOPT_INLINE void wgmma_fence() {}
 DOTOPT_INLINE void wgmma_commit() {}
 template <int kPending>
@@ -23,24 +23,6 @@ DOTOPT_INLINE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 #endif
-
-// Keeps the compiler from moving a value's computation or use across a wgmma fence or wait.
-DOTOPT_INLINE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
-DOTOPT_INLINE void pin(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
-DOTOPT_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-
-template <class T, int kCount>
-DOTOPT_INLINE void pin(T (&values)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) pin(values[i]);
-}
-
-// The compiler cannot see through a shuffle, so it keeps the value in a register instead of working
-// it out again for every stage.
-DOTOPT_INLINE u32 keep(u32 value) { return __shfl_sync(~0u, value, threadIdx.x % kWarpLanes); }
-
-// For a value that all lanes share. Knowing that, the compiler uses a uniform register.
-DOTOPT_INLINE u32 keep_uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 
 // Describes a swizzled tile to wgmma. Adding n to the result moves it on by 16 n bytes.
 template <u32 kSwizzleBytes, u32 kPanelBytes>

@@ -48,7 +48,7 @@ def compile_library(source, flags, includes):
 def compile_for_host(source):
     with tempfile.TemporaryDirectory() as folder:
         kernels = kernel_directory()
-        for portable in (*kernels.glob("*.cuh"), kernels / "hopper/tile.cuh"):  # away from ptx/
+        for portable in (*kernels.glob("*.cuh"), kernels / "dot/tile.cuh"):  # away from ptx/
             shutil.copy(portable, folder)
         shutil.copytree(kernels / "ampere", Path(folder, "ampere"))
         return ctypes.CDLL(str(compile_library(source, [], [TWINS, folder])))

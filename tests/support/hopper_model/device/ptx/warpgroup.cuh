@@ -2,6 +2,7 @@
 #pragma once
 
 #include "builtins.h"
+#include "ptx/shuffle.cuh"
 
 // What that header has in plain C++ is under test too, so it is taken from there.
 namespace without_assembly {
@@ -38,11 +39,8 @@ void set_registers(u32 count, bool claims);
 
 namespace dotopt {
 
-using without_assembly::dotopt::keep;
-using without_assembly::dotopt::keep_uniform;
 using without_assembly::dotopt::kWarpgroupLanes;
 using without_assembly::dotopt::kWarpgroupWarps;
-using without_assembly::dotopt::pin;
 using without_assembly::dotopt::wgmma_descriptor;
 
 void wgmma_fence();

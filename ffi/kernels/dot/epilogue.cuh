@@ -1,8 +1,8 @@
 // From sums to the result: add up the partial sums of a split, run the epilogue, store.
 #pragma once
 
-#include "hopper/accumulator.cuh"
-#include "hopper/results.cuh"
+#include "dot/accumulator.cuh"
+#include "dot/results.cuh"
 #include "hopper/right_operand.cuh"
 
 namespace dotopt {

@@ -9,8 +9,8 @@
 // reading one stage's at a time would fetch a whole sector for every two bytes.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/schedule.cuh"
+#include "dot/lanes.cuh"
+#include "dot/schedule.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/warpgroup.cuh"
 

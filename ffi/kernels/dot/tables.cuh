@@ -1,8 +1,8 @@
 // Tables in shared memory that a prologue indexes at run time.
 #pragma once
 
+#include "dot/sides.cuh"
 #include "hopper/pipeline.cuh"
-#include "hopper/sides.cuh"
 
 namespace dotopt {
 

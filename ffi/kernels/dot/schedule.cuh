@@ -1,7 +1,7 @@
 // Which block computes what. The producer and the consumers walk the same list of work.
 #pragma once
 
-#include "hopper/groups.cuh"
+#include "dot/groups.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace dotopt {

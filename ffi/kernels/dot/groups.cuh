@@ -2,7 +2,7 @@
 // leave the device and no kernel has to run before this one.
 #pragma once
 
-#include "hopper/span.cuh"
+#include "dot/span.cuh"
 #include "ptx/memory.cuh"
 #include "scan.cuh"
 

@@ -1,8 +1,8 @@
 // Runs an operand's prologue in registers, for one warp's 32 rows of one slice of a stage.
 #pragma once
 
-#include "hopper/readers.cuh"
-#include "hopper/tables.cuh"
+#include "dot/readers.cuh"
+#include "dot/tables.cuh"
 
 namespace dotopt {
 

@@ -4,8 +4,8 @@
 // 32 rows by 32 of depth; codes(slot, depth) is then one register of the part at that depth.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/tile.cuh"
+#include "dot/lanes.cuh"
+#include "dot/tile.cuh"
 #include "ptx/warpgroup.cuh"
 
 namespace dotopt {

@@ -1,7 +1,7 @@
 // A lane's share of a tile's sums: its quad of rows, in two of every eight columns.
 #pragma once
 
-#include "hopper/lanes.cuh"
+#include "dot/lanes.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/warpgroup.cuh"
 

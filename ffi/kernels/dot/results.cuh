@@ -1,8 +1,8 @@
 // Four adjacent elements of the result: the generated epilogue, and the store.
 #pragma once
 
-#include "hopper/lanes.cuh"
-#include "hopper/span.cuh"
+#include "dot/lanes.cuh"
+#include "dot/span.cuh"
 #include "ptx/memory.cuh"
 
 namespace dotopt {

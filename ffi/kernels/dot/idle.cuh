@@ -2,8 +2,8 @@
 // of empty groups. Their sums are zero, and nothing of either operand is read.
 #pragma once
 
+#include "dot/results.cuh"
 #include "hopper/pipeline.cuh"
-#include "hopper/results.cuh"
 
 namespace dotopt {
 
