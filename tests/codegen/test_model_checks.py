@@ -2,13 +2,23 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jax_dotopt.codegen.source import KernelSource
 from jax_dotopt.plan.steps import Address, Launch, Memset, PointerTable, Scalar
 from support.hopper_model import ModelError, run_steps
-from support.hopper_model.samples import DEPENDENT, MAP, OPERAND, PRODUCT, REVERSAL, RING, TRADE
+from support.hopper_model.samples import (
+    COPIES,
+    DEPENDENT,
+    MAP,
+    OPERAND,
+    PRODUCT,
+    REVERSAL,
+    RING,
+    TRADE,
+)
 
 pytestmark = pytest.mark.kernels
 
@@ -42,6 +52,10 @@ FAULTS = [
     (PRODUCT, "  asm", "  if (thread < 96) asm", "warp 3 skipped a wgmma"),
     (PRODUCT, "n8k16", "n8k32", "no instruction"),
     (PRODUCT, '"l"(right)', '"r"(right)', '"l" operands'),
+    (COPIES, "await_copies<1>", "await_copies<2>", "has not waited for .*cp.async"),
+    (COPIES, "commit_copies();", "", "has not waited for .*cp.async"),
+    (COPIES, "__syncthreads();", "", "races"),
+    (COPIES, "await_copies<0>();", "", "cp.async is in flight"),
     (TRADE, "publish_barriers();", "", "uninitialised"),
     (TRADE, "cluster_wait();", "", "uninitialised"),
     (TRADE, "cluster_arrive_relaxed();", "", "without arriving"),
@@ -71,7 +85,7 @@ def words(run):
     return run.results[0].view(np.uint32)
 
 
-@pytest.mark.parametrize("sample", [RING, PRODUCT, TRADE, REVERSAL, DEPENDENT])
+@pytest.mark.parametrize("sample", [RING, PRODUCT, COPIES, TRADE, REVERSAL, DEPENDENT])
 def test_a_sound_kernel_runs_and_leaves_the_rest_poisoned(sample):
     for seed in SEEDS:
         written, rest = np.split(words(sample.run(seed=seed)), [sample.expected.size])
@@ -117,6 +131,32 @@ def test_an_endless_loop_is_stopped():
 def test_sums_are_written_only_at_the_wait():
     early = PRODUCT.edited("wgmma_wait<0>();", "result[thread] = *sums; return wgmma_wait<0>();")
     assert not words(early.run()).any()
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [("kS8", "kU8"), ("kE5M2", "kE4M3"), ("kF16", "kF16")],
+)
+def test_mma_takes_the_fragments_of_the_isa(left, right):
+    dtypes = {"kS8": "int8", "kU8": "uint8", "kF16": "float16"}
+    dtypes |= {"kE4M3": jnp.float8_e4m3fn, "kE5M2": jnp.float8_e5m2}
+    total = "int" if left == "kS8" else "float"
+    text = f"""#include "ptx/mma.cuh"
+    using namespace dotopt;
+    extern "C" __global__ void multiply(const u32* a, const u32* b, {total}* c) {{
+      const u32 at = threadIdx.x / 4 * 8 + threadIdx.x % 4;
+      const u32 left[] = {{a[at], a[at + 64], a[at + 4], a[at + 68]}};
+      const u32 right[] = {{b[at], b[at + 4]}};
+      {total} sums[4] = {{}};
+      mma<Number::{left}, Number::{right}>(sums, left, right);
+      for (u32 i = 0; i < 4; ++i) c[2 * threadIdx.x + i % 2 + i / 2 * 64] = sums[i];
+    }}"""
+    values = np.random.default_rng(0).integers(-8, 8, (24, 16 if left == "kF16" else 32))
+    a, b = values[:16].astype(dtypes[left]), values[16:].astype(dtypes[right])
+    launch = Launch("multiply", (1, 1, 1), (32, 1, 1), tuple(map(Address, range(3))))
+    run = run_steps([launch], [KernelSource("multiply", text, "sm_90")], [a, b], [512])
+    expected = a.astype(float) @ b.astype(float).T
+    np.testing.assert_array_equal(run.results[0].view(f"{total}32").reshape(16, 8), expected)
 
 
 def test_shared_memory_starts_poisoned():

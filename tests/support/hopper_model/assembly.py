@@ -14,6 +14,9 @@ _WGMMA = re.compile(
     r"(?P<options>(?:, -?\d+)*); \}"
 )
 
+_NUMBERS = {
+    name.lower(): f"model::Number::k{name}" for name in ("Bf16", "F16", "E4M3", "E5M2", "S8", "U8")
+}
 _SIGNS = "(, -?1){2}"
 _INTEGER_COLUMNS = (8, 24, *range(16, 257, 16))
 # For each pattern of types: the depth, the widths, and the immediate operands.
@@ -50,7 +53,7 @@ def _call(statement):
     negates, is_transposed = options.count("-1") == 1, options[2:] == ["1"]
     sparsity = f", 1, {values('lane_pair', 'n', 1)[0]}" if wgmma["sparse"] else ""
     instruction = (
-        f"{{{wgmma['columns']}, model::Type::{left_type}, model::Type::{right_type},"
+        f"{{{wgmma['columns']}, {_NUMBERS[left_type]}, {_NUMBERS[right_type]},"
         f" {negates:d}, {is_transposed:d}{sparsity}}}"
     )
     left = "{" + ", ".join(values("left", "r", 4)) + "}"

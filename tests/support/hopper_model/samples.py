@@ -14,7 +14,7 @@ MAP = TensorMap(Address(0), 4, shape=(16, 16, 1), byte_strides=(64, 1024), box=(
 
 _SOURCE = """#include "ptx/launch.cuh"
 #include "ptx/memory.cuh"
-#include "ptx/warpgroup.cuh"
+#include "ptx/mma.cuh"
 using namespace dotopt;
 extern "C" __global__ void __launch_bounds__(256, 2)
 %s(const __grid_constant__ TensorMap map, const u32* operand, u32* result) {
@@ -94,6 +94,22 @@ PRODUCT = Sample(
 """,
     threads=256,
     expected=np.full(128, 32),
+)
+
+# Each lane copies two vectors as two groups, and reads the first of its neighbour.
+COPIES = Sample(
+    """
+  for (u32 at = 16 * thread; at < 1024; at += 512) {
+    copy_async(shared + at, reinterpret_cast<const u8*>(operand) + at, 16);
+    commit_copies();
+  }
+  await_copies<1>();
+  __syncthreads();
+  result[thread] = load_shared_volatile(shared + 16 * (thread ^ 1));
+  await_copies<0>();
+""",
+    threads=32,
+    expected=OPERAND.ravel()[4 * (np.arange(32) ^ 1)],
 )
 
 # Two blocks trade their ranks.

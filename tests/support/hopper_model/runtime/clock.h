@@ -10,6 +10,8 @@ namespace model {
 // A moment in the life of an agent: a warp, an mbarrier or the previous kernel.
 struct Stamp {
   u32 agent = 0, time = 0;
+
+  bool operator==(const Stamp&) const = default;
 };
 
 constexpr Stamp kPreviousKernelDone{0, 1};

@@ -31,7 +31,7 @@ u32 __ballot_sync(u32 mask, bool condition) {
 
 void __syncwarp(u32 mask) {
   count_step();
-  meet("bar.warp.sync", mask, mask, [](auto) {}, Exited::kAreExcused);
+  meet("bar.warp.sync", mask, mask, [](auto) { own_warp().tick(); }, Exited::kAreExcused);
 }
 
 // The ISA promises the same lane every time, but not which.

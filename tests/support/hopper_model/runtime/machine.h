@@ -40,6 +40,11 @@ struct Warp;
 // The warps to wake when something changes.
 using Waiters = std::vector<Warp*>;
 
+// A cp.async that its thread has not waited for.
+struct Copy {
+  u32 offset, group, words[4];
+};
+
 struct Thread {
   Warp* warp;
   u32 lane;
@@ -47,7 +52,8 @@ struct Thread {
   const char* meeting = nullptr;  // the warp-wide instruction that it is at
   void* operands = nullptr;       // of that instruction
   u32 cluster_arrivals = 0, cluster_waits = 0;
-  std::vector<std::pair<u32, std::vector<u32>>> copies;  // by cp.async, that no mbarrier awaits yet
+  u32 copy_commits = 0;
+  std::vector<Copy> copies;
 };
 
 // A warp's part of a wgmma that has not finished.
@@ -110,10 +116,11 @@ struct NamedBarrier {
 
 // What last happened to four bytes of shared memory.
 struct Word {
-  enum State : u32 { kUnwritten, kStored, kInFlight, kLanded, kBarrier };
+  enum State : u32 { kUnwritten, kStored, kInFlight, kLanded, kCopied, kBarrier };
   State state = kUnwritten;
   u32 readers = 0;  // the set of warps that have read it since
   Stamp written;    // for kBarrier, its time is the barrier's place in Block::barriers
+  u32 lane = 0;     // for kCopied, the only one of its warp that sees it before a barrier
 };
 
 struct SharedMemory {

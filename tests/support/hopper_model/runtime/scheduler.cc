@@ -41,6 +41,7 @@ Dim3 place(u32 i, Dim3 size) { return {i % size.x, i / size.x % size.y, i / size
 size_t number_of(const Thread* thread) { return thread - cluster->threads.data(); }
 
 void exit_thread() {
+  if (!running->copies.empty()) fail("exits while a cp.async is in flight");
   Warp& warp = own_warp();
   warp.alive &= ~(1u << running->lane);
   warp.ready |= warp.meeting;  // they may have been waiting only for this lane

@@ -9,13 +9,24 @@ namespace {
 // As on an H100: the first KiB is the system's, and an address holds its block's rank.
 constexpr u32 kFirstAddress = 1024, kRankShift = 24;
 
+inline bool is_for_another_lane(const Word& word) {
+  return word.state == Word::kCopied && word.written == own_warp().now() &&
+         word.lane != running->lane;
+}
+
 [[noreturn]] void fail_after_write(const Word& word, u32 offset, const Clock& known,
                                    const char* what) {
   if (word.state == Word::kBarrier) fail("has %s touch the mbarrier at %u", what, offset);
-  if (word.state != Word::kStored) {
-    fail("races: %s at %u of shared memory has not waited for TMA or st.async", what, offset);
+  if (word.state == Word::kInFlight || word.state == Word::kLanded) {
+    fail("races: %s at %u of shared memory has not waited for TMA, cp.async or st.async", what,
+         offset);
   }
   const std::string writer = name(cluster->warps[agent_warp(word.written.agent)]);
+  if (word.state == Word::kCopied && (!known.knows(word.written) || is_for_another_lane(word))) {
+    fail(
+        "races: %s at %u of shared memory has no barrier after the wait for cp.async by %s lane %u",
+        what, offset, writer.c_str(), word.lane);
+  }
   if (known.knows(word.written)) {
     fail("has no fence.proxy.async between a store by %s and %s at %u of shared memory",
          writer.c_str(), what, offset);
@@ -26,8 +37,9 @@ constexpr u32 kFirstAddress = 1024, kRankShift = 24;
 
 inline void check_after_write(const Word& word, u32 offset, const Clock& known, Proxy proxy,
                               const char* what) {
-  const bool needs_fence = proxy == Proxy::kAsync && word.state == Word::kStored;
-  if (word.state == Word::kInFlight || word.state == Word::kBarrier ||
+  const bool needs_fence =
+      proxy == Proxy::kAsync && (word.state == Word::kStored || word.state == Word::kCopied);
+  if (word.state == Word::kInFlight || word.state == Word::kBarrier || is_for_another_lane(word) ||
       !known.knows(word.written, needs_fence ? kFencedStores : kAccesses)) {
     fail_after_write(word, offset, known, what);
   }

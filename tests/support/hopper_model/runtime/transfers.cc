@@ -7,11 +7,15 @@
 namespace model {
 namespace {
 
+void reserve(Block& block, u32 offset, u32 words, Proxy proxy, const char* what) {
+  check_overwrite(block, offset, 4 * words, proxy, what);
+  for (u32 i = 0; i < words; ++i) block.shared->words[offset / 4 + i] = {Word::kInFlight};
+}
+
 void send(Block& block, u32 offset, std::vector<u32> data, u32 barrier, Proxy proxy,
           const char* what) {
   MBarrier& done = find_barrier(block, barrier);
-  check_overwrite(block, offset, 4 * data.size(), proxy, what);
-  for (u32 i = 0; i < data.size(); ++i) block.shared->words[offset / 4 + i] = {Word::kInFlight};
+  reserve(block, offset, data.size(), proxy, what);
   cluster->transfers.push_back({&done, offset, std::move(data)});
 }
 
@@ -60,28 +64,43 @@ void land(const Transfer& transfer) {
   complete_bytes(*transfer.done, 4 * transfer.data.size());
 }
 
+void await_copies(u32 pending) {
+  count_step();
+  SharedMemory& shared = *own_block().shared;
+  std::erase_if(running->copies, [&](const Copy& copy) {
+    if (copy.group + pending >= running->copy_commits) return false;
+    for (u32 i = 0; i < 4; ++i) {
+      shared.data[copy.offset / 4 + i] = copy.words[i];
+      shared.words[copy.offset / 4 + i] = {Word::kCopied, 0, own_warp().now(), running->lane};
+    }
+    return true;
+  });
+}
+
 }  // namespace model
 
 void dotopt::copy_async(u32 to, const u8* from, u32 count) {
   using namespace model;
   if (count > 16) fail("gives cp.async %u bytes to read", count);
-  std::vector<u32> words(4);
+  Copy copy{shared_offset(to, 16, 16, "cp.async"), running->copy_commits};
   if (count) {
     access_global(from, count, 16, Access::kTma);
-    memcpy(words.data(), from, count);
+    memcpy(copy.words, from, count);
   }
-  const u32 offset = shared_offset(to, 16, 16, "cp.async");
-  check_overwrite(own_block(), offset, 16, Proxy::kGeneric, "cp.async");
-  running->copies.emplace_back(offset, std::move(words));
+  reserve(own_block(), copy.offset, 4, Proxy::kGeneric, "cp.async");
+  running->copies.push_back(copy);
 }
+
+void dotopt::commit_copies() { ++model::running->copy_commits; }
 
 // As if the thread expected its copies' bytes.
 void dotopt::Barrier::arrive_when_copied() const {
   using namespace model;
   auto copies = std::exchange(running->copies, {});
   arrive_expecting(16 * copies.size());
-  for (auto& [offset, words] : copies) {
-    send(own_block(), offset, std::move(words), address, Proxy::kGeneric, "cp.async");
+  for (auto& [offset, group, words] : copies) {
+    for (u32 i = 0; i < 4; ++i) own_block().shared->words[offset / 4 + i] = {};
+    send(own_block(), offset, {words, words + 4}, address, Proxy::kGeneric, "cp.async");
   }
 }
 

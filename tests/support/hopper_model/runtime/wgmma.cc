@@ -13,11 +13,11 @@ constexpr u32 kDepthBytes = 32, kMostColumns = 256;
 
 alignas(32) float right_values[kDepthBytes][kMostColumns];
 
-bool is_integer(Type type) { return type == Type::s8 || type == Type::u8; }
-u32 bytes_of(Type type) { return type == Type::bf16 || type == Type::f16 ? 2 : 1; }
+bool is_integer(Number type) { return type == Number::kS8 || type == Number::kU8; }
+u32 bytes_of(Number type) { return type == Number::kBf16 || type == Number::kF16 ? 2 : 1; }
 
 // Writes the elements of `count` words, `stride` apart.
-void decode(Type type, const u32* words, u32 count, float* to, u32 stride) {
+void decode(Number type, const u32* words, u32 count, float* to, u32 stride) {
   static const auto e4m3 = [] {
     std::array<float, 256> values;
     for (u32 code = 0; code < 256; ++code) values[code] = dotopt::e4m3_value(code);
@@ -29,17 +29,17 @@ void decode(Type type, const u32* words, u32 count, float* to, u32 stride) {
     }
   };
   switch (type) {
-    case Type::bf16:
+    case Number::kBf16:
       return each(16, [](u16 code) { return dotopt::Bf16::widen(code); });
-    case Type::f16:
+    case Number::kF16:
       return each(16, [](u16 code) { return dotopt::F16::widen(code); });
-    case Type::e4m3:
+    case Number::kE4M3:
       return each(8, [](u8 code) { return e4m3[code]; });
-    case Type::e5m2:
+    case Number::kE5M2:
       return each(8, [](u8 code) { return dotopt::F16::widen(code << 8); });
-    case Type::s8:
+    case Number::kS8:
       return each(8, [](signed char code) { return code; });
-    case Type::u8:
+    case Number::kU8:
       return each(8, [](u8 code) { return code; });
   }
 }
@@ -197,7 +197,7 @@ void wgmma(Instruction instruction, void* sums, const u32 (&left)[4], u64 right,
   });
 }
 
-// Lane l has column l / 4 of the right operand: word l % 4 of each eight of its depth.
+// Lane l has column l / 4 of the right operand: word l % 4 of each 16 bytes of its depth.
 void mma(Instruction instruction, void* sums, const u32 (&left)[4], const u32* right,
          u32 positions) {
   struct {
@@ -207,13 +207,14 @@ void mma(Instruction instruction, void* sums, const u32 (&left)[4], const u32* r
   } own{sums, left, right, positions};
   meet("mma.sync", ~0u, own, [&](auto of) {
     Multiplication work{instruction, 0, true};
+    const u32 bytes = bytes_of(instruction.right);
     for (u32 lane = 0; lane < kWarpLanes; ++lane) {
       memcpy(work.left[lane], of(lane).left, sizeof work.left[lane]);
       work.sums[lane] = of(lane).sums;
       work.positions[lane] = of(lane).positions;
       for (u32 i = 0; i < 2 << instruction.is_sparse; ++i) {
         decode(instruction.right, &of(lane).right[i], 1,
-               &right_values[8 * i + lane % 4 * 2][lane / 4], kMostColumns);
+               &right_values[(16 * i + lane % 4 * 4) / bytes][lane / 4], kMostColumns);
       }
     }
     add_products(work, right_values);

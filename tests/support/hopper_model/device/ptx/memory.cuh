@@ -21,6 +21,7 @@ void load_box(u32 to, const dotopt::TensorMap& map, const i32 (&corner)[3], u32 
 void load_shared(u32* words, u32 from, u32 count);
 void store_shared(u32 to, const u32* words, u32 count);
 void store_global(void* to, const void* from, u32 bytes);
+void await_copies(u32 pending);
 
 }  // namespace model
 
@@ -34,6 +35,13 @@ void load_box(u32 to, const TensorMap& map, i32 byte, i32 line, i32 outer, Barri
 }
 
 void copy_async(u32 to, const u8* from, u32 count);
+void commit_copies();
+
+template <u32 kPending>
+void await_copies() {
+  model::await_copies(kPending);
+}
+
 inline void wait_for_copies() {}  // the block checks at its exit that they have landed
 
 inline void prefetch(const TensorMap&) {}

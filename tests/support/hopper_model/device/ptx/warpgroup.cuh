@@ -16,12 +16,12 @@ using namespace ::dotopt;
 
 namespace model {
 
-enum class Type { bf16, f16, e4m3, e5m2, s8, u8 };
+using dotopt::Number;
 
 // What the text of a wgmma says. Its depth and the type of its sums follow from these.
 struct Instruction {
   u32 columns;
-  Type left, right;
+  Number left, right;
   bool negates, is_transposed, is_sparse;
   u32 lane_pair;  // of each quad, that has the positions
 
