@@ -15,22 +15,88 @@ DOTOPT_INLINE float round_to(float value) {
 }
 
 // The narrow floats. `decode` ignores the bits above a code, and `encode` rounds as XLA does.
+// `to_f16` takes a code in the low byte of each half, with anything above them.
+
+// The code of a value's size, if there were no largest code. Infinity and NaN give large ones.
+template <int kFractionBits, int kBias>
+DOTOPT_INLINE u32 unbounded_code(float value) {
+  constexpr u32 kDropped = 23 - kFractionBits, kLeastNormal = (128 - kBias) << 23;
+  const u32 bits = as_bits(fabsf(value));
+  const u32 rounded = (bits + (1u << (kDropped - 1)) - 1 + (bits >> kDropped & 1)) >> kDropped;
+  // This float's last place is the subnormals' step, so a sum with it counts the steps.
+  constexpr u32 kCounter = kLeastNormal + (kDropped << 23);
+  const u32 steps = as_bits(fabsf(value) + as_float(kCounter)) - kCounter;
+  return bits < kLeastNormal ? steps : rounded - ((127 - kBias) << kFractionBits);
+}
+
+DOTOPT_INLINE u32 sign_of_byte(float value) { return as_bits(value) >> 24 & 0x80; }
+
+// Two codes with four exponent bits, with their fields moved to f16's. The bias is still theirs.
+DOTOPT_INLINE u32 e4m3_fields(u32 codes) {
+  return ((codes & 0x00ff00ff) + (codes & 0x00800080)) << 7;
+}
 
 struct E4M3 {
+#if DOTOPT_SM >= 89
+  static DOTOPT_INLINE u32 to_f16(u32 codes) {
+    return e4m3_to_f16_pair(u16(pick_bytes(codes, 0, 0x0020)));
+  }
   static DOTOPT_INLINE float decode(u32 code) { return F16::low(e4m3_to_f16_pair(u16(code))); }
   // It has no infinity, so overflow gives NaN.
   static DOTOPT_INLINE u32 encode(float value) {
     return saturated_e4m3(value) | (fabsf(value) > 464 ? 0x7f : 0);
   }
+#else
+  static DOTOPT_INLINE u32 to_f16(u32 codes) {
+    // Only NaN's code carries into the exponent's top bit.
+    const u32 fields = e4m3_fields(codes), carries = (fields + 0x00800080) & 0x40004000;
+    return F16::mul(fields | carries, 0x5c005c00);  // 2^8
+  }
+  static DOTOPT_INLINE float decode(u32 code) { return F16::low(to_f16(code)); }
+  static DOTOPT_INLINE u32 encode(float value) {
+    return sign_of_byte(value) | smaller(unbounded_code<3, 7>(value), 0x7fu);
+  }
+#endif
 };
 
+// The top byte of f16.
 struct E5M2 {
+  static DOTOPT_INLINE u32 to_f16(u32 codes) { return pick_bytes(codes, 0, 0x2404); }
   static DOTOPT_INLINE float decode(u32 code) { return F16::low(code << 8); }
   // Infinity's code follows the largest value's.
   static DOTOPT_INLINE u32 encode(float value) {
+#if DOTOPT_SM >= 89
     return saturated_e5m2(value) + (fabsf(value) >= 61440);
+#else
+    return value != value ? 0x7f
+                          : sign_of_byte(value) | smaller(unbounded_code<2, 15>(value), 0x7cu);
+#endif
   }
 };
+
+// These have no infinity, and their one NaN has the code that -0 would have.
+template <int kFractionBits, int kBias>
+struct Fnuz {
+  static DOTOPT_INLINE u32 to_f16(u32 codes) {
+    const u32 nans = codes & ~((codes & 0x007f007f) + 0x007f007f) & 0x00800080;
+    // A factor's exponent fills up where the code is NaN's, and infinity times zero is NaN.
+    if constexpr (kFractionBits == 3) {
+      return F16::mul(e4m3_fields(codes), 0x58005800 + nans * (0x2400 / 0x80));  // 2^7
+    } else {
+      // Each is half of what f16 reads. Large ones are halved first, or f16 might read infinity.
+      const u32 halved = (codes & 0x00400040) << 4;
+      return F16::mul(E5M2::to_f16(codes) - halved, 0x38003800 + halved + nans * (0x4400 / 0x80));
+    }
+  }
+  static DOTOPT_INLINE float decode(u32 code) { return F16::low(to_f16(code)); }
+  static DOTOPT_INLINE u32 encode(float value) {
+    const u32 size = unbounded_code<kFractionBits, kBias>(value);
+    return size > 0x7f ? 0x80 : size == 0 ? 0 : sign_of_byte(value) | size;
+  }
+};
+
+using E4M3FNUZ = Fnuz<3, 8>;
+using E5M2FNUZ = Fnuz<2, 16>;
 
 // An exponent alone. Code 0 is 2^-127 and code 255 is NaN.
 struct E8M0 {
@@ -105,7 +171,7 @@ DOTOPT_INLINE float remainder_of(float a, float b) {
 
 // Correctly rounded, by two Newton steps in double.
 DOTOPT_INLINE float square_root(float value) {
-  const double inverse = rsqrtf(value), half = inverse * 0.5;
+  const double inverse = inverse_root(value), half = inverse * 0.5;
   double root = value * inverse;
   root = fma(fma(-root, root, double(value)), half, root);
   root = fma(fma(-root, root, double(value)), half, root);

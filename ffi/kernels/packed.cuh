@@ -69,17 +69,8 @@ DOTOPT_INLINE u32 pack_bytes(u32 a, u32 b, u32 c, u32 d) {
   return pick_bytes(pick_bytes(a, b, 0x40), pick_bytes(c, d, 0x40), 0x5410);
 }
 
-// `codes` below holds one code in the low bits of each half, with anything above them.
-
-DOTOPT_INLINE u32 e4m3_codes_to_f16(u32 codes) {
-  return e4m3_to_f16_pair(u16(pick_bytes(codes, 0, 0x0020)));
-}
-
-// e5m2 is the top byte of f16.
-DOTOPT_INLINE u32 e5m2_codes_to_f16(u32 codes) { return pick_bytes(codes, 0, 0x2404); }
-
 // bf16 has room for seven bits of a code, so the sign bit travels alone: (128 + low seven bits)
-// less 128 or 256.
+// less 128 or 256. A code is in the low byte of each half, with anything above them.
 DOTOPT_INLINE u32 int8_codes_to_bf16(u32 codes) {
   constexpr u32 k128 = 0x43004300;
   return Bf16::sub(mask_and_flip(codes, 0x007f007f, k128), mask_and_flip(codes, 0x00800080, k128));

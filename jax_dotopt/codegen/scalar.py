@@ -3,15 +3,16 @@
 import struct
 from collections.abc import Mapping
 
-from jax_dotopt.ir.dtypes import BF16, E2M1, E4M3, E5M2, E8M0, F16, F32, DType
+from jax_dotopt.ir.dtypes import BF16, E2M1, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, DType
 from jax_dotopt.ir.expr import BITCAST, CONVERT, IN_RANGE, Apply, Constant, Expr, Load, Position
 from jax_dotopt.ir.index import Axis, Computed, Digit, Index, Table, Window
 from jax_dotopt.ir.sparsity import KEPT_PLACE, KEPT_PLACE_WORDS
 
 PAIR_TYPES = {BF16: "Bf16", F16: "F16"}
-FP8_DECODERS = {E4M3: "e4m3_codes_to_f16", E5M2: "e5m2_codes_to_f16"}
+_FP8_TYPES = {E4M3: "E4M3", E5M2: "E5M2", E4M3FNUZ: "E4M3FNUZ", E5M2FNUZ: "E5M2FNUZ"}
+FP8_DECODERS = {dtype: f"{name}::to_f16" for dtype, name in _FP8_TYPES.items()}
 
-_NARROW_FLOATS = {E4M3: "E4M3", E5M2: "E5M2", E8M0: "E8M0", E2M1: "E2M1"}
+_NARROW_FLOATS = {**_FP8_TYPES, E8M0: "E8M0", E2M1: "E2M1"}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 # The results of these need no rounding.
 _EXACT_FUNCTIONS = {
@@ -22,7 +23,11 @@ _EXACT_FUNCTIONS = {
     "rem": "remainder_of",
 }
 _FUNCTIONS = {
-    **{name: f"{name}f" for name in ("exp", "exp2", "expm1", "log", "tanh", "erf", "rsqrt")},
+    **{name: f"{name}f" for name in ("exp", "exp2", "log")},
+    "expm1": "exp_minus_one",
+    "tanh": "hyperbolic_tangent",
+    "erf": "error_function",
+    "rsqrt": "inverse_root",
     "abs": "magnitude",
     "shift_left": "shift_left",
     "log1p": "log_one_plus",
@@ -30,6 +35,7 @@ _FUNCTIONS = {
     "div": "divide",
     "sqrt": "square_root",
 }
+_WITH_PARAMETERS = ("round", "reduce_precision")
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -145,9 +151,9 @@ def _operation(expr: Apply, operands: list[str]) -> str:
             return f"{_EXACT_FUNCTIONS[name]}({', '.join(operands)})"
         case "abs", [a] if dtype.is_float:
             return f"fabsf({a})"
-        case "round", [a, _]:
+        case "round", [a]:
             return f"rintf({a})" if _parameters(expr) == [1] else f"roundf({a})"
-        case "reduce_precision", [a, *_]:
+        case "reduce_precision", [a]:
             return f"reduce_precision<{', '.join(map(str, _parameters(expr)))}>({a})"
         case "clamp", [low, a, high]:
             return f"minimum(maximum({a}, {low}), {high})"
@@ -213,7 +219,8 @@ class Body:
         is_saturation = first.dtype.is_float and expr.dtype.kind in ("signed", "unsigned")
         if expr.operation == CONVERT and is_saturation and (raw := _before_rounding(first, given)):
             return _saturate("nearest", self.scalar(raw, given, axes), expr.dtype)
-        return _operation(expr, [self.scalar(part, given, axes) for part in expr.operands])
+        values = [first] if expr.operation in _WITH_PARAMETERS else expr.operands
+        return _operation(expr, [self.scalar(part, given, axes) for part in values])
 
     def index(self, index: Index, given: Mapping[Expr, str], axes: Mapping[Axis, str]) -> str:
         terms = [f"i64({self._digit(d, given, axes)}) * {weight}" for d, weight in index.terms]

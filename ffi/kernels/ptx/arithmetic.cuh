@@ -9,7 +9,7 @@ namespace dotopt {
 DOTOPT_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
 DOTOPT_INLINE u32 as_bits(float value) { return __float_as_uint(value); }
 
-// Each nibble of `selector` picks one of the eight bytes of (a, b).
+// Each nibble of `selector`, which must be under 8, picks one of the eight bytes of (a, b).
 DOTOPT_INLINE u32 pick_bytes(u32 a, u32 b, u32 selector) {
   u32 result;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(selector));
@@ -45,18 +45,13 @@ DOTOPT_INLINE float reciprocal(float value) {
 
 DOTOPT_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
+#if DOTOPT_SM >= 89
 DOTOPT_INLINE u32 e4m3_to_f16_pair(u16 two_codes) {
   u32 pair;
-#if DOTOPT_SM < 90
-  // In f16's fields a code is 2^-8 of its value. Only NaN's carries into the exponent's top bit.
-  const u32 raised = pick_bytes(two_codes, 0, 0x1404), size = raised >> 1 & 0x3f803f80;
-  const u32 small = (raised & 0x80008000) | size | ((size + 0x00800080) & 0x40004000);
-  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(small), "r"(0x5c005c00));
-#else
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(two_codes));
-#endif
   return pair;
 }
+#endif
 
 // An explicit rounding mode keeps ptxas from contracting two written roundings into one FMA.
 #define DOTOPT_PAIR_OPERATION(name, type)                                \

@@ -27,6 +27,11 @@ DOTOPT_INLINE u32 truncated_u32(float value) { return __float2uint_rz(value); }
 DOTOPT_INLINE i32 nearest_i32(float value) { return __float2int_rn(value); }
 DOTOPT_INLINE u32 nearest_u32(float value) { return __float2uint_rn(value); }
 
+DOTOPT_INLINE float inverse_root(float value) { return rsqrtf(value); }
+DOTOPT_INLINE float exp_minus_one(float value) { return expm1f(value); }
+DOTOPT_INLINE float hyperbolic_tangent(float value) { return tanhf(value); }
+DOTOPT_INLINE float error_function(float value) { return erff(value); }
+
 // The code of the nearest finite value, or of NaN.
 #define DOTOPT_SATURATED_CODE(type)                                                            \
   DOTOPT_INLINE u32 saturated_##type(float value) {                                            \
@@ -35,8 +40,10 @@ DOTOPT_INLINE u32 nearest_u32(float value) { return __float2uint_rn(value); }
     return codes;                                                                              \
   }
 
+#if DOTOPT_SM >= 89
 DOTOPT_SATURATED_CODE(e4m3)
 DOTOPT_SATURATED_CODE(e5m2)
+#endif
 
 // Reads and writes only the upper word, so it is right to about 19 bits.
 DOTOPT_INLINE double rough_reciprocal(double value) {

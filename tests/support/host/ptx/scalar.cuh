@@ -14,7 +14,10 @@ double fma(double, double, double);
 namespace dotopt {
 
 inline double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
-inline float rsqrtf(float value) { return 1 / __builtin_sqrt(value); }
+inline float inverse_root(float value) { return 1 / __builtin_sqrt(value); }
+inline float exp_minus_one(float value) { return expm1f(value); }
+inline float hyperbolic_tangent(float value) { return tanhf(value); }
+inline float error_function(float value) { return erff(value); }
 
 inline float maximum(float a, float b) {
   return a > b || a != a || (a == b && __builtin_signbit(b)) ? a : b;

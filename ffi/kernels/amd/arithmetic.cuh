@@ -1,0 +1,54 @@
+// AMD's twin of ptx/arithmetic.cuh.
+#pragma once
+
+#include "amd/intrinsics.cuh"
+#include "types.cuh"
+
+namespace dotopt {
+
+DOTOPT_INLINE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+DOTOPT_INLINE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+
+// The instruction's selector has a byte where `selector` has a nibble.
+DOTOPT_INLINE u32 pick_bytes(u32 a, u32 b, u32 selector) {
+  const u32 apart = (selector & 0x77) | (selector & 0x7700) << 8;
+  return permute_bytes(a, b, (apart | apart << 4) & 0x07070707);
+}
+
+DOTOPT_INLINE u32 mask_and_flip(u32 value, u32 mask, u32 flip) { return (value & mask) ^ flip; }
+
+DOTOPT_INLINE u32 dot_halves_with_bytes(u32 halves, u32 bytes) {
+  return (halves & 0xffff) * u8(bytes) + (halves >> 16) * u8(bytes >> 8);
+}
+
+DOTOPT_INLINE float reciprocal(float value) {
+  const float scale = fabsf(value) < 1 ? 0x1p24f : 0x1p-24f;  // away from the subnormals
+  return flushing_reciprocal(value * scale) * scale;
+}
+
+DOTOPT_INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+
+// There is no bf16 arithmetic. float has over twice the bits, so rounding its result rounds once.
+struct Bf16 {
+  static DOTOPT_INLINE float low(u32 pair) { return as_float(pair << 16); }
+  static DOTOPT_INLINE float high(u32 pair) { return as_float(pair & 0xffff0000u); }
+
+#if DOTOPT_GFX >= 0x950
+  static DOTOPT_INLINE u32 pack(float low, float high) { return nearest_bf16_pair(low, high); }
+#else
+  static DOTOPT_INLINE u32 pack(float low, float high) {
+    return pick_bytes(rounded_upper_half(low), rounded_upper_half(high), 0x7632);
+  }
+
+  static DOTOPT_INLINE u32 rounded_upper_half(float value) {
+    const u32 bits = as_bits(value);
+    return value != value ? ~0u >> 1 : bits + 0x7fff + (bits >> 16 & 1);
+  }
+#endif
+
+  static DOTOPT_INLINE u32 add(u32 a, u32 b) { return pack(low(a) + low(b), high(a) + high(b)); }
+  static DOTOPT_INLINE u32 sub(u32 a, u32 b) { return pack(low(a) - low(b), high(a) - high(b)); }
+  static DOTOPT_INLINE u32 mul(u32 a, u32 b) { return pack(low(a) * low(b), high(a) * high(b)); }
+};
+
+}  // namespace dotopt
