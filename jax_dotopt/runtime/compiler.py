@@ -10,7 +10,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from jax_dotopt.codegen.source import KernelSource
-from jax_dotopt.runtime import cache, nvrtc
+from jax_dotopt.runtime import cache, clang, nvrtc
 from jax_dotopt.runtime.code_object import CodeObject, CompileError, CompilerUnavailableError
 
 __all__ = [
@@ -26,8 +26,10 @@ __all__ = [
 _ENTRY_FORMAT = 1  # Raise this when CodeObject.to_bytes changes.
 
 
-def compiler_version() -> str:
-    """The compiler's name and version, such as "NVRTC 13.0"."""
+def compiler_version(architecture: str = "sm_90") -> str:
+    """The name and version of the compiler for this GPU, such as "NVRTC 13.0"."""
+    if _is_amd(architecture):
+        return clang.version()
     major, minor = nvrtc.version()
     return f"NVRTC {major}.{minor}"
 
@@ -43,12 +45,13 @@ def kernel_directory() -> Path:
 def compile_kernel(source: KernelSource) -> CodeObject:
     """The code for `source`: from memory, else from the disk cache, else from the compiler."""
     headers = _read_headers(kernel_directory())
-    options = nvrtc.options(source.architecture)
-    inputs = [_ENTRY_FORMAT, compiler_version(), options, headers, astuple(source)]
+    compiler = clang if _is_amd(source.architecture) else nvrtc
+    version, options = compiler_version(source.architecture), compiler.options(source.architecture)
+    inputs = [_ENTRY_FORMAT, version, options, headers, astuple(source)]
     key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
     if entry := cache.read_entry(key):
         return CodeObject.from_bytes(entry)
-    code = nvrtc.compile_cubin(source, headers, options)
+    code: CodeObject = compiler.compile_code(source, headers, options)
     cache.write_entry(key, code.to_bytes())
     return code
 
@@ -59,6 +62,10 @@ def compile_kernels(sources: Sequence[KernelSource]) -> list[CodeObject]:
     with ThreadPoolExecutor(max_workers=len(os.sched_getaffinity(0))) as pool:
         codes = dict(zip(distinct, pool.map(compile_kernel, distinct), strict=True))
     return [codes[source] for source in sources]
+
+
+def _is_amd(architecture: str) -> bool:
+    return architecture.startswith("gfx")
 
 
 @functools.cache

@@ -39,7 +39,7 @@ def options(architecture: str) -> tuple[str, ...]:
     )
 
 
-def compile_cubin(
+def compile_code(
     source: KernelSource, headers: Mapping[str, str], flags: Sequence[str]
 ) -> CodeObject:
     from cuda.bindings import nvrtc

@@ -44,13 +44,13 @@ def headers(tmp_path, monkeypatch):
 def compiled(monkeypatch):
     """The sources that have reached NVRTC."""
     sources = []
-    compile_cubin = nvrtc.compile_cubin
+    compile_code = nvrtc.compile_code
 
     def recording(source, *arguments):
         sources.append(source)
-        return compile_cubin(source, *arguments)
+        return compile_code(source, *arguments)
 
-    monkeypatch.setattr(nvrtc, "compile_cubin", recording)
+    monkeypatch.setattr(nvrtc, "compile_code", recording)
     return sources
 
 
@@ -113,7 +113,7 @@ def test_whatever_affects_the_code_is_in_the_key(compiled, headers, monkeypatch,
             options = (*nvrtc.options(source.architecture), "-lineinfo")
             monkeypatch.setattr(nvrtc, "options", lambda _: options)
         case "compiler":
-            monkeypatch.setattr(compiler, "compiler_version", lambda: "NVRTC 99.0")
+            monkeypatch.setattr(compiler, "compiler_version", lambda _: "NVRTC 99.0")
     compile_kernel(source)
     assert len(compiled) == 2
 
