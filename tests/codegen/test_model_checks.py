@@ -1,4 +1,4 @@
-"""The model of Hopper itself: it runs small sound kernels, and names each fault put into them."""
+"""The model itself: it runs small sound kernels, and names each fault put into them."""
 
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from support.hopper_model.samples import (
     REVERSAL,
     RING,
     TRADE,
+    run_on,
 )
 
 pytestmark = pytest.mark.kernels
@@ -188,3 +189,43 @@ def test_memsets_tables_scalars_and_grids_of_several_dimensions():
     steps = [Memset(Address(0, 0), 6, 1), Launch("mark", (1, 2, 1), (1, 1, 2), arguments)]
     run = run_steps(steps, [KernelSource("mark", text, "sm_90a")], [], [7])
     assert run.results[0].tolist() == [11, 21, 1, 11, 21, 1, 255]
+
+
+def test_a_wavefront_has_64_lanes_and_races_only_with_others():
+    body = """store_shared(shared + 4 * thread, from_lane(thread, thread - 1)); %s
+    result[thread] = load_shared_mergeable(shared + 4 * (thread ^ 64));"""
+    expected = np.roll(np.arange(128).reshape(2, 64)[::-1], 1, axis=1).ravel()
+    run = run_on("gfx942", body % "__syncthreads();", threads=128)
+    np.testing.assert_array_equal(words(run), expected)
+    with pytest.raises(ModelError, match=r"races: .* by block 0 warp [01]"):
+        run_on("gfx942", body % "", threads=128)
+    with pytest.raises(ModelError, match="lanes 0xffffffff00000000 never reach"):
+        run_on("gfx942", body % "", threads=96)
+
+
+# Lane 0 and one other meet in a bank.
+_APART = "thread % 32 == 0 ? 0 : thread % 32 == {} ? 64 : 1 + thread % 3"
+# An access's words, a lane's place in units of it, and the cycles that a load and a store lose.
+PATTERNS = {
+    "gfx942": [
+        (4, "thread", 0, 0),
+        (1, "thread / 4", 0, 0),
+        (1, "32 * thread", 2 * 31, 2 * 31),
+        (2, "2 * thread", 4, 4),
+        (4, _APART.format(20), 2, 0),
+        (4, _APART.format(12), 0, 0),
+        (4, _APART.format(4), 0, 2),
+    ],
+    "gfx950": [(1, "2 * thread", 1, 2), (4, _APART.format(12), 2, 0), (4, _APART.format(8), 0, 0)],
+    "sm_80": [(1, "2 * thread", 2, 2), (4, _APART.format(20), 0, 0), (4, _APART.format(4), 2, 2)],
+}
+
+
+@pytest.mark.parametrize("target", PATTERNS)
+def test_bank_conflicts_are_counted_for_each_line(target):
+    access = """{{ u32 w[{0}] = {{}}; const u32 at = shared + sizeof w * ({1}); __syncthreads();\
+      store_shared(at, w); __syncthreads(); load_shared<{0}>(w, at); }}"""
+    run = run_on(target, "\n".join(access.format(*each) for each in PATTERNS[target]))
+    for line, (*_, loads, stores) in enumerate(PATTERNS[target], 8):
+        site = f"kernel.cu:{line}"
+        assert (run.load_conflicts[site], run.store_conflicts[site]) == (loads, stores), site

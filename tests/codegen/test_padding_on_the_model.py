@@ -27,6 +27,7 @@ pytestmark = pytest.mark.kernels
 DTYPES = st.sampled_from(["uint2", "int4", "uint8", "bfloat16", "float32"])
 COLUMNS = st.sampled_from([1, 3, 8, 64, 67, 1021])
 ROWS = st.integers(1, 120)
+TARGETS = ["sm_90", "gfx942"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -37,8 +38,8 @@ def test_the_kernel_agrees_with_numpy(name):
     assert len(launched) == launches
 
 
-def assert_gives(plan, operands, expected):
-    source = generate(plan.kernel, "sm_90")
+def assert_gives(plan, operands, expected, target="sm_90"):
+    source = generate(plan.kernel, target)
     results = run_on_the_model(plan.steps, source, operands, expected, plan.scratch_bytes)
     assert_same_bits(list(results), list(expected))
 
@@ -47,20 +48,21 @@ def bits(array):
     return array.size * jax.dtypes.itemsize_bits(array.dtype)
 
 
+@pytest.mark.parametrize("target", TARGETS)
 @settings(max_examples=60)
 @given(DTYPES, COLUMNS, ROWS, ROWS, SIZE_PAIRS, st.integers(0, 9))
-def test_any_groups(dtype, columns, from_rows, to_rows, pairs, multiple):
+def test_any_groups(target, dtype, columns, from_rows, to_rows, pairs, multiple):
     x = random_bits((from_rows, columns), dtype)
     sizes, to_sizes = pairs
     grouping = Grouping(bits(x[0]), len(sizes), from_rows, to_rows, multiple)
-    plan = plan_groups(grouping, BlockShape(), small_gpu(1))
+    plan = plan_groups(grouping, BlockShape(), small_gpu(1, target))
     if multiple:
-        assert_gives(plan, [x, sizes], rounded(x, sizes, multiple, to_rows))
+        assert_gives(plan, [x, sizes], rounded(x, sizes, multiple, to_rows), target)
     else:
-        assert_gives(plan, [x, sizes, to_sizes], [regrouped(x, sizes, to_sizes, to_rows)])
+        assert_gives(plan, [x, sizes, to_sizes], [regrouped(x, sizes, to_sizes, to_rows)], target)
 
 
-def assert_resizes(arrays, new_rows):
+def assert_resizes(arrays, new_rows, target="sm_90"):
     """Each array leads with a batch."""
     expected = [
         np.stack([resized(member, rows) for member in array])
@@ -70,10 +72,11 @@ def assert_resizes(arrays, new_rows):
         Members(bits(a[0]), bits(e[0]), len(a)) for a, e in zip(arrays, expected, strict=True)
     ]
     plan = plan_list(members, BlockShape())
-    assert_gives(plan, arrays, expected)
+    assert_gives(plan, arrays, expected, target)
     return plan
 
 
+@pytest.mark.parametrize("target", TARGETS)
 @settings(max_examples=30)
 @given(
     st.lists(
@@ -82,9 +85,9 @@ def assert_resizes(arrays, new_rows):
         max_size=4,
     )
 )
-def test_any_list(items):
+def test_any_list(target, items):
     arrays = [random_bits(shape, dtype) for dtype, *shape, _ in items]
-    assert_resizes(arrays, [rows for *_, rows in items])
+    assert_resizes(arrays, [rows for *_, rows in items], target)
 
 
 def test_1024_arrays_take_two_launches():

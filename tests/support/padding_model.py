@@ -31,7 +31,7 @@ def _unpacked(data, like):
 
 
 @contextlib.contextmanager
-def padding_on_the_model(cores):
+def padding_on_the_model(cores, target="sm_90"):
     """For functions that are lowered for the first time. Yields the launches that have run."""
     launches = []
 
@@ -47,7 +47,7 @@ def padding_on_the_model(cores):
     stand_ins = {
         "lower_steps": lower_steps,
         "compile_kernel": lambda source: source,
-        "default_target": lambda _: small_gpu(cores),
+        "default_target": lambda _: small_gpu(cores, target),
     }
     with (
         mock.patch.multiple(padding, **stand_ins),

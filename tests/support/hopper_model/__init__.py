@@ -1,9 +1,12 @@
-"""A model of a Hopper GPU on the CPU, which runs the kernels' own sources and checks what they do.
+"""A model of a GPU on the CPU, which runs the kernels' own sources and checks what they do.
 
-device/ is what a kernel is compiled against, and runtime/ is the machine behind that.
+device/ is what a kernel is compiled against, and runtime/ is the machine behind that. A source
+that defines DOTOPT_GFX gets wavefronts of 64 lanes and AMD's instructions.
 """
 
 import contextlib
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -12,7 +15,7 @@ import numpy as np
 
 from jax_dotopt.codegen.hopper import generate
 from jax_dotopt.plan.planner import Plan
-from jax_dotopt.plan.target import Target
+from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import lowering
 from support.hopper_model.errors import ModelError
 from support.hopper_model.launcher import Run, run_steps
@@ -35,12 +38,15 @@ class Call(NamedTuple):
     read_by_tma: list[np.ndarray]
     loaded: list[np.ndarray]
     written: list[np.ndarray]
+    load_conflicts: Counter
+    store_conflicts: Counter
 
 
-def small_gpu(cores):
-    """An H100 with so few cores that a block takes several tiles of a small dot."""
-    clusters = tuple(max(cores // size, 1) for size in range(1, 9))
-    return Target("sm_90", cores=cores, resident_clusters=clusters)
+def small_gpu(cores, target="sm_90"):
+    """With so few cores that a block takes several tiles of a small dot."""
+    whole = named_target(target)
+    clusters = tuple(max(cores // (1 + i), 1) for i in range(len(whole.resident_clusters)))
+    return replace(whole, cores=cores, resident_clusters=clusters)
 
 
 def run_plan(plan, result_type, *arrays, seed=0):
@@ -49,13 +55,13 @@ def run_plan(plan, result_type, *arrays, seed=0):
     sizes = [result_type.size * result_type.dtype.itemsize, plan.scratch_bytes]
     run = run_steps(steps, sources, arrays, sizes, seed=seed)
     result = run.results[0].view(result_type.dtype).reshape(result_type.shape)
-    return Call(plan, result, run.read_by_tma, run.loaded, run.written)
+    return Call(plan, result, *run[1:])
 
 
 @contextlib.contextmanager
-def fusing_on_the_model(*, seed=0, flag=True, cores=None):
+def fusing_on_the_model(*, seed=0, flag=True, cores=None, target="sm_90"):
     """Run the fused dots of programs on the CPU on the model. Yields the list of Calls so far."""
-    target = small_gpu(cores) if cores else Target("sm_90")
+    target = small_gpu(cores, target) if cores else named_target(target)
     errors = []
 
     def run(*arguments):
@@ -77,12 +83,13 @@ def fusing_on_the_model(*, seed=0, flag=True, cores=None):
             raise errors[0] from None
 
 
-def compile_for_the_model(fn, *_):
+def compile_for_the_model(fn, *_, target="sm_90"):
     """As `support.gpu.compile_fused`, for a function whose second argument is group sizes."""
     jitted = jax.jit(fn)
 
     def run(*arguments):
-        with fusing_on_the_model(seed=int(arguments[1][0]) % 100, cores=FEW_CORES) as calls:
+        seed = int(arguments[1][0]) % 100
+        with fusing_on_the_model(seed=seed, cores=FEW_CORES, target=target) as calls:
             result = jitted(*arguments).block_until_ready()
         assert len(calls) == 1
         return result

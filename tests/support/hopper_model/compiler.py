@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from jax_dotopt.codegen.source import definitions
+from jax_dotopt.plan.target import TARGET_NAMES
 from jax_dotopt.runtime.compiler import kernel_directory
 from support.hopper_model.assembly import without_assembly
 from support.host.compiler import TWINS, compile_library
@@ -40,6 +42,7 @@ class _Entry(ctypes.Structure):
 class Kernel(NamedTuple):
     entry: _Entry
     library: Path
+    target: str  # the name of the GPU that the source is for
     most_threads: int
     registers: int  # that a thread starts with, if it takes all that its launch bounds allow
 
@@ -94,11 +97,19 @@ def runtime():
 @functools.cache
 def compile_kernel(source):
     runtime()
-    lines = ['#include "builtins.h"', '#include "entry.h"', '#line 1 "kernel.cu"']
+    target = next(
+        (name for name in TARGET_NAMES if definitions(name)[0] in source.text.splitlines()), "sm_90"
+    )
+    lines = [
+        *definitions(target),
+        '#include "builtins.h"',
+        '#include "entry.h"',
+        '#line 1 "kernel.cu"',
+    ]
     lines += [without_assembly(source.text), f"MODEL_ENTRY({source.name})"]
     library = _compile("\n".join(lines), _KERNEL_FLAGS, "-lm -lc -lgcc")
     bounds = re.search(r"__launch_bounds__\((\d+)(?:, (\d+))?\)", source.text)
     threads, blocks = map(int, bounds.groups("1")) if bounds else (_MOST_THREADS, 1)
     registers = min(_CORE_REGISTERS // (threads * blocks) // 8 * 8, _MOST_REGISTERS)
     entry = _Entry.in_dll(ctypes.CDLL(str(library)), "model_entry")
-    return Kernel(entry, library, threads, registers)
+    return Kernel(entry, library, target, threads, registers)

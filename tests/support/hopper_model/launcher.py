@@ -3,12 +3,15 @@
 import ctypes
 import math
 import threading
+from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from jax_dotopt.ir.evaluate import stored_bytes
 from jax_dotopt.plan.steps import Address, Memset, PointerTable, Scalar, TensorMap
+from jax_dotopt.plan.target import named_target
 from jax_dotopt.runtime.code_object import CodeObject
 from jax_dotopt.runtime.encoding import encode_steps
 from support.hopper_model.compiler import compile_kernel, runtime
@@ -16,7 +19,7 @@ from support.hopper_model.errors import ModelError
 from support.hopper_model.memory import LOADED, READ_BY_TMA, WRITTEN, Memory
 
 _PARAMETER_ALIGNMENT = 64  # as in device/entry.h
-_MOST_PARAMETER_BYTES, _MOST_SHARED_BYTES, _MOST_CLUSTER_BLOCKS = 32764, 232448, 8
+_MOST_PARAMETER_BYTES, _MOST_CLUSTER_BLOCKS = 32764, 8
 _LARGEST_GRID, _LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 _one_at_a_time = threading.Lock()  # the runtime's state is global, and each device has a thread
 
@@ -27,13 +30,21 @@ class Run(NamedTuple):
     read_by_tma: list[np.ndarray]
     loaded: list[np.ndarray]  # by ordinary loads
     written: list[np.ndarray]
+    # The cycles that shared memory lost to bank conflicts, by "file:line" of the access.
+    load_conflicts: Counter
+    store_conflicts: Counter
+
+
+_AddConflicts = ctypes.CFUNCTYPE(None, ctypes.c_bool, ctypes.c_char_p, *[ctypes.c_uint32] * 2)
 
 
 class _Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("entry", "parameters", "buffers")),
+        ("add_conflicts", _AddConflicts),
         *((name, ctypes.c_uint32) for name in ("parameter_bytes", "buffer_count")),
         *((name, ctypes.c_uint32 * 3) for name in ("grid", "block", "cluster")),
+        *((name, ctypes.c_uint32) for name in ("lanes", "banks")),
         *((name, ctypes.c_uint32) for name in ("shared_bytes", "registers", "is_dependent")),
         *((name, ctypes.c_uint32) for name in ("seed", "seconds")),
     )
@@ -45,6 +56,12 @@ def run_steps(steps, sources, operands, result_bytes, *, seed=0, seconds=120):
     `seed` decides the order of warps, lanes, clusters and transfers. A launch may take `seconds`.
     """
     memory = Memory([stored_bytes(np.asarray(operand)) for operand in operands], result_bytes)
+    conflicts = Counter(), Counter()
+
+    @_AddConflicts
+    def add_conflicts(stores, file, line, cycles):
+        conflicts[stores][f"{Path(file.decode()).name}:{line}"] += cycles
+
     with _one_at_a_time:
         kernels = {source.name: compile_kernel(source) for source in sources}
         codes = [CodeObject(name, b"", "", each.parameter_bytes) for name, each in kernels.items()]
@@ -56,12 +73,12 @@ def run_steps(steps, sources, operands, result_bytes, *, seed=0, seconds=120):
             if isinstance(step, Memset):
                 memory.fill(step)
             else:
-                _launch(step, kernels[step.kernel], memory, seed, seconds)
+                _launch(step, kernels[step.kernel], memory, add_conflicts, seed, seconds)
     results = [result.copy() for result in memory.results]
-    return Run(results, *map(memory.masks, (READ_BY_TMA, LOADED, WRITTEN)))
+    return Run(results, *map(memory.masks, (READ_BY_TMA, LOADED, WRITTEN)), *conflicts)
 
 
-def _launch(launch, kernel, memory, seed, seconds):
+def _launch(launch, kernel, memory, add_conflicts, seed, seconds):
     _check_shape(launch, kernel)
     parameters = _packed([_argument_bytes(argument, memory) for argument in launch.arguments])
     buffers = memory.table_for_launch()
@@ -69,11 +86,14 @@ def _launch(launch, kernel, memory, seed, seconds):
         entry=ctypes.addressof(kernel.entry),
         parameters=parameters.ctypes.data,
         buffers=buffers.ctypes.data,
+        add_conflicts=add_conflicts,
         parameter_bytes=parameters.size,
         buffer_count=len(buffers),
         grid=launch.grid,
         block=launch.block,
         cluster=launch.cluster,
+        lanes=64 if kernel.target.startswith("gfx") else 32,
+        banks=64 if kernel.target == "gfx950" else 32,
         shared_bytes=launch.shared_bytes,
         registers=kernel.registers,
         is_dependent=launch.dependent,
@@ -87,12 +107,16 @@ def _launch(launch, kernel, memory, seed, seconds):
 
 def _check_shape(launch, kernel):
     sizes, limits = (*launch.grid, *launch.block), (*_LARGEST_GRID, *_LARGEST_BLOCK)
+    shared_bytes = named_target(kernel.target).shared_bytes
     rules = {
         "a grid and a block within CUDA's limits": all(
             1 <= size <= limit for size, limit in zip(sizes, limits, strict=True)
         ),
         f"at most {kernel.most_threads} threads": math.prod(launch.block) <= kernel.most_threads,
-        f"at most {_MOST_SHARED_BYTES} shared bytes": launch.shared_bytes <= _MOST_SHARED_BYTES,
+        f"at most {shared_bytes} shared bytes": launch.shared_bytes <= shared_bytes,
+        "no cluster, as its GPU has none": (
+            kernel.target.startswith("sm") or math.prod(launch.cluster) == 1
+        ),
         f"clusters of at most {_MOST_CLUSTER_BLOCKS} blocks, which divide the grid": (
             1 <= math.prod(launch.cluster) <= _MOST_CLUSTER_BLOCKS
             and not np.mod(launch.grid, launch.cluster).any()

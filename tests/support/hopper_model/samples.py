@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from support.hopper_model.launcher import run_steps
 
@@ -21,6 +21,23 @@ extern "C" __global__ void __launch_bounds__(256, 2)
   const u32 thread = threadIdx.x, shared = shared_start();
   const Barrier full{shared + 1024}, empty{shared + 1032};%s}
 """
+
+_PORTABLE_SOURCE = """#include "types.cuh"
+#include DOTOPT_LAYER(memory)
+#include DOTOPT_LAYER(shuffle)
+using namespace dotopt;
+extern "C" __global__ void sample(u32* result) {
+  const u32 thread = threadIdx.x, shared = shared_start();
+  %s
+}
+"""
+
+
+def run_on(target, body, *, threads=64):
+    """One block of a kernel that has only what both NVIDIA and AMD have."""
+    text = "\n".join([*definitions(target), _PORTABLE_SOURCE % body])
+    launch = Launch("sample", (1, 1, 1), (threads, 1, 1), (Address(0),), 16384)
+    return run_steps([launch], [KernelSource("sample", text, target)], [], [4 * RESULT_WORDS])
 
 
 @dataclass(frozen=True)

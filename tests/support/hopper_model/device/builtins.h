@@ -1,4 +1,4 @@
-// What CUDA's compiler gives to every kernel. The runtime defines what is only declared here.
+// What the compiler gives to every kernel. The runtime defines what is only declared here.
 #pragma once
 
 #include "types.cuh"
@@ -14,12 +14,16 @@ struct Dim3 {
 
 extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+void __syncthreads();
+
+#ifdef DOTOPT_GFX
+#include "amdgcn.h"
+#else
 namespace model {
 u64 shuffle(u32 mask, u64 value, u32 lane);
 u32 own_lane();
 }  // namespace model
 
-void __syncthreads();
 void __syncwarp(u32 mask = ~0u);
 u32 __ballot_sync(u32 mask, bool condition);
 
@@ -44,3 +48,4 @@ inline int __popc(u32 bits) { return __builtin_popcount(bits); }
 inline int __ffs(u32 bits) { return __builtin_ffs(bits); }
 inline int __clz(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
+#endif

@@ -61,7 +61,8 @@ bool named_barrier(u32 name, u32 threads, Arrival arrival, bool condition = true
     });
     arrive_as_warp(name, threads, arrival, all);
   };
-  meet("a named barrier", ~0u, own, arrive, threads ? Exited::kAreMissing : Exited::kAreExcused);
+  meet("a named barrier", all_lanes(), own, arrive,
+       threads ? Exited::kAreMissing : Exited::kAreExcused);
   NamedBarrier& barrier = own_block().named_barriers[name];
   wait_until(
       barrier.waiters, [&] { return !warp.is_at_named_barrier; },

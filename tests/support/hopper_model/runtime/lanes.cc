@@ -5,17 +5,21 @@ using namespace model;
 
 u32 model::own_lane() { return running->lane; }
 
-u64 model::shuffle(u32 mask, u64 value, u32 lane) {
+u64 model::exchange(const char* instruction, Lanes mask, u64 value, u32 lane) {
   count_step();
   struct {
     u64 given, taken;
     u32 source;
-  } own{value, 0, lane % kWarpLanes};
+  } own{value, 0, lane % launch->lanes};
   if (!(mask >> own.source & 1)) fail("shuffles from lane %u, outside its mask", own.source);
-  meet("shfl.sync", mask, own, [&](auto of) {
+  meet(instruction, mask, own, [&](auto of) {
     for_lanes(mask, [&](u32 each) { of(each).taken = of(of(each).source).given; });
   });
   return own.taken;
+}
+
+u64 model::shuffle(u32 mask, u64 value, u32 lane) {
+  return exchange("shfl.sync", mask, value, lane);
 }
 
 u32 __ballot_sync(u32 mask, bool condition) {

@@ -15,7 +15,12 @@
 namespace model {
 
 using dotopt::kWarpgroupWarps;
-using dotopt::kWarpLanes;
+using dotopt::kWarpLanes;  // NVIDIA's, for its instructions
+
+// A set of the lanes of a warp, which on AMD is a wavefront.
+using Lanes = u64;
+constexpr u32 kMostLanes = 64;
+constexpr Lanes lane_bit(u32 lane) { return Lanes(1) << lane; }
 
 // Buffer and Launch are mirrored in launcher.py.
 struct Buffer {
@@ -29,8 +34,10 @@ struct Launch {
   const Entry* entry;
   const u8* parameters;
   Buffer* buffers;  // in the order of their addresses
+  void (*add_conflicts)(bool stores, const char* file, u32 line, u32 cycles);
   u32 parameter_bytes, buffer_count;
   Dim3 grid, block, cluster;
+  u32 lanes, banks;
   u32 shared_bytes, registers, is_dependent, seed, seconds;
 };
 
@@ -68,6 +75,22 @@ struct Multiplication {
   u32 positions[kWarpLanes];
 };
 
+// One instruction's accesses to shared memory: the first word of each lane.
+struct WarpAccess {
+  Lanes lanes;
+  u32 words[kMostLanes];
+};
+
+// Those from one line of source, since the warp last met.
+struct SiteAccesses {
+  Site where;
+  u32 words;
+  bool stores;
+  u32 lost = 0;  // cycles, before then
+  u32 counts[kMostLanes] = {};
+  std::vector<WarpAccess> accesses;
+};
+
 struct Warp {
   Block* block;
   Thread* threads;
@@ -75,8 +98,9 @@ struct Warp {
   u32 agent;     // in clocks
   u32 identity;  // in the grid, from 1
   u32 priority;
-  u32 alive = 0, ready = 0, meeting = 0, waiting = 0, behind = 0;  // sets of lanes
+  Lanes alive = 0, ready = 0, meeting = 0, waiting = 0, behind = 0;
   Clock clock;
+  std::vector<SiteAccesses> sites;
 
   bool is_at_named_barrier = false, named_barrier_result = false;
 
@@ -168,6 +192,7 @@ inline Cluster* cluster;
 inline Thread* running;  // null between threads
 inline bool has_awaited_previous_kernel;
 
+inline Lanes all_lanes() { return ~Lanes(0) >> (kMostLanes - launch->lanes); }
 inline Warp& own_warp() { return *running->warp; }
 inline Block& own_block() { return *running->warp->block; }
 
@@ -190,7 +215,7 @@ template <class Condition, class Describe>
 void wait_until(Waiters& waiters, Condition condition, Describe describe) {
   while (!condition()) {
     if (waiters.empty() || waiters.back() != running->warp) waiters.push_back(running->warp);
-    own_warp().waiting |= 1u << running->lane;
+    own_warp().waiting |= lane_bit(running->lane);
     if (!suspend()) fail("waits for %s", describe().c_str());
   }
 }
@@ -206,6 +231,14 @@ void check_overwrite(Block& block, u32 offset, u32 bytes, Proxy proxy, const cha
 inline u32 swizzled(u32 offset, u32 width) {
   return width ? offset ^ (offset >> 3 & (width - 16)) : offset;
 }
+
+// banks.cc
+void note_access(Site where, u32 lane, u32 offset, u32 words, bool stores);
+void count_conflicts(Warp& warp);
+void report_conflicts(Warp& warp);
+
+// lanes.cc
+u64 exchange(const char* instruction, Lanes mask, u64 value, u32 lane);
 
 // global_memory.cc
 enum class Access { kLoad, kStore, kTma };

@@ -8,25 +8,25 @@ namespace model {
 enum class Exited { kAreMissing, kAreExcused };
 
 template <class Visit>
-void for_lanes(u32 lanes, Visit visit) {
-  for (; lanes; lanes &= lanes - 1) visit(u32(__builtin_ctz(lanes)));
+void for_lanes(Lanes lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(u32(__builtin_ctzll(lanes)));
 }
 
 // The last lane of `mask` to come calls `perform` with a function from a lane to its operands.
 template <class Operands, class Perform>
-void meet(const char* instruction, u32 mask, Operands& operands, Perform perform,
+void meet(const char* instruction, Lanes mask, Operands& operands, Perform perform,
           Exited exited = Exited::kAreMissing) {
   Warp& warp = own_warp();
-  const u32 own = 1u << running->lane;
-  if (!(mask & own)) fail("is not in the mask %#x of its %s", mask, instruction);
+  const Lanes own = lane_bit(running->lane);
+  if (!(mask & own)) fail("is not in the mask %#llx of its %s", mask, instruction);
   running->meeting = instruction;
   running->operands = &operands;
   warp.meeting |= own;
   while (warp.meeting & own) {
-    const u32 needed = exited == Exited::kAreExcused ? mask & warp.alive : mask;
+    const Lanes needed = exited == Exited::kAreExcused ? mask & warp.alive : mask;
     if (needed & ~warp.meeting) {
       if (suspend()) continue;
-      fail("is at %s, which lanes %#010x never reach", instruction, needed & ~warp.meeting);
+      fail("is at %s, which lanes %#010llx never reach", instruction, needed & ~warp.meeting);
     }
     for_lanes(needed, [&](u32 lane) {
       const char* other = warp.threads[lane].meeting;
@@ -34,6 +34,7 @@ void meet(const char* instruction, u32 mask, Operands& operands, Perform perform
     });
     perform(
         [&](u32 lane) -> auto& { return *static_cast<Operands*>(warp.threads[lane].operands); });
+    if (needed == warp.alive) count_conflicts(warp);
     warp.meeting &= ~needed;
     warp.ready |= needed & ~own;
   }

@@ -43,10 +43,11 @@ size_t number_of(const Thread* thread) { return thread - cluster->threads.data()
 void exit_thread() {
   if (!running->copies.empty()) fail("exits while a cp.async is in flight");
   Warp& warp = own_warp();
-  warp.alive &= ~(1u << running->lane);
+  warp.alive &= ~lane_bit(running->lane);
   warp.ready |= warp.meeting;  // they may have been waiting only for this lane
   if (!warp.alive) --warp.block->live_warps;
   leave_barriers();
+  if (!warp.alive) report_conflicts(warp);
   if (!warp.alive) check_wgmmas_at_exit(warp);
   if (!warp.block->live_warps) check_barriers_at_exit(*warp.block);
 }
@@ -75,8 +76,9 @@ void resume(Thread& thread) {
 void run_warp(Warp& warp) {
   const bool ascends = random_below(2);
   while (warp.ready) {
-    const u32 lane = ascends ? __builtin_ctz(warp.ready) : 31 - __builtin_clz(warp.ready);
-    warp.ready &= ~(1u << lane);
+    const u32 lane =
+        ascends ? __builtin_ctzll(warp.ready) : kMostLanes - 1 - __builtin_clzll(warp.ready);
+    warp.ready &= ~lane_bit(lane);
     resume(warp.threads[lane]);
     if (!fault.empty()) throw Fault{fault};
   }
@@ -103,7 +105,7 @@ Warp* next_warp() {
   std::string report = "deadlock:";
   for (Warp& warp : cluster->warps) {
     if (!warp.alive) continue;
-    resume(warp.threads[__builtin_ctz(warp.waiting ? warp.waiting : warp.alive)]);
+    resume(warp.threads[__builtin_ctzll(warp.waiting ? warp.waiting : warp.alive)]);
     report += "\n  " + fault;
   }
   throw Fault{report};
@@ -128,7 +130,7 @@ void run_cluster() {
 }
 
 void set_up_warp(Warp& warp, Block& block, u32 number) {
-  const u32 threads = volume(blockDim), first = number * kWarpLanes;
+  const u32 threads = volume(blockDim), first = number * launch->lanes;
   warp.block = &block;
   warp.threads = &cluster->threads[block.rank * threads + first];
   warp.number = number;
@@ -137,14 +139,14 @@ void set_up_warp(Warp& warp, Block& block, u32 number) {
   warp.priority = random_below(1 << 16);
   warp.registers = launch->registers;
   warp.tick();
-  for (u32 lane = 0; lane < kWarpLanes && first + lane < threads; ++lane) {
+  for (u32 lane = 0; lane < launch->lanes && first + lane < threads; ++lane) {
     warp.threads[lane] = {.warp = &warp, .lane = lane, .index = place(first + lane, blockDim)};
-    warp.ready = warp.alive |= 1u << lane;
+    warp.ready = warp.alive |= lane_bit(lane);
   }
 }
 
 void set_up_cluster(Dim3 corner, std::vector<SharedMemory>& memories) {
-  const u32 blocks = memories.size(), warps = dotopt::ceil_div(volume(blockDim), kWarpLanes);
+  const u32 blocks = memories.size(), warps = dotopt::ceil_div(volume(blockDim), launch->lanes);
   const u32 words = launch->shared_bytes / 4;
   cluster->blocks.resize(blocks);
   cluster->warps.resize(blocks * warps);
@@ -207,7 +209,7 @@ bool suspend() {
 // A GPU keeps a warp's lanes together, and kernels rely on it when one lane arrives for them all.
 void let_warp_catch_up() {
   count_step();
-  own_warp().behind |= 1u << running->lane;
+  own_warp().behind |= lane_bit(running->lane);
   suspend();
 }
 

@@ -63,11 +63,12 @@ struct Matrices {
   u32 words[4];
 };
 
-void load_four_matrices(u32* words, u32 line, bool transposes) {
+void load_four_matrices(u32* words, u32 line, bool transposes, Site site) {
   Matrices own{shared_offset(line, 16, 16, "ldmatrix")};
   meet(transposes ? "ldmatrix.trans" : "ldmatrix", ~0u, own, [&](auto of) {
     u16 lines[kWarpLanes][8];
     for (u32 lane = 0; lane < kWarpLanes; ++lane) {
+      note_access(site, lane, of(lane).line, 4, false);
       memcpy(lines[lane],
              read_shared(of(lane).line, 16, own_warp().clock, Proxy::kGeneric, "ldmatrix"), 16);
     }
@@ -132,16 +133,19 @@ void check_overwrite(Block& block, u32 offset, u32 bytes, Proxy proxy, const cha
   }
 }
 
-void load_shared(u32* words, u32 from, u32 count) {
+void load_shared(u32* words, u32 from, u32 count, Site site) {
   count_step();
   const u32 bytes = 4 * count, offset = shared_offset(from, bytes, bytes, "a load");
+  note_access(site, running->lane, offset, count, false);
   const u32* found = read_shared(offset, bytes, own_warp().clock, Proxy::kGeneric, "a load");
   for (u32 i = 0; i < count; ++i) words[i] = found[i];
 }
 
-void store_shared(u32 to, const u32* words, u32 count) {
+void store_shared(u32 to, const u32* words, u32 count, Site site) {
   count_step();
-  write_shared(shared_offset(to, 4 * count, 4 * count, "a store"), words, count, "a store");
+  const u32 offset = shared_offset(to, 4 * count, 4 * count, "a store");
+  note_access(site, running->lane, offset, count, true);
+  write_shared(offset, words, count, "a store");
 }
 
 }  // namespace model
@@ -154,24 +158,27 @@ u32 dotopt::address_in_block(u32 address, u32 rank) {
   return address % (1 << kRankShift) | rank << kRankShift;
 }
 
-u32 dotopt::load_shared_volatile(u32 from) {
+u32 dotopt::load_shared_mergeable(u32 from, Site site) {
   u32 word;
-  model::load_shared(&word, from, 1);
+  model::load_shared(&word, from, 1, site);
   return word;
 }
 
-void dotopt::load_matrices(u32* words, u32 line) { load_four_matrices(words, line, false); }
-
-void dotopt::load_matrices_transposed(u32* words, u32 line) {
-  load_four_matrices(words, line, true);
+void dotopt::load_matrices(u32* words, u32 line, Site site) {
+  load_four_matrices(words, line, false, site);
 }
 
-void dotopt::store_matrices(u32 line, const u32 (&words)[4]) {
+void dotopt::load_matrices_transposed(u32* words, u32 line, Site site) {
+  load_four_matrices(words, line, true, site);
+}
+
+void dotopt::store_matrices(u32 line, const u32 (&words)[4], Site site) {
   Matrices own{shared_offset(line, 16, 16, "stmatrix"), {words[0], words[1], words[2], words[3]}};
   meet("stmatrix", ~0u, own, [&](auto of) {
     for (u32 lane = 0; lane < kWarpLanes; ++lane) {
       u32 values[4];
       for (u32 i = 0; i < 4; ++i) values[i] = of(lane % 8 * 4 + i).words[lane / 8];
+      note_access(site, lane, of(lane).line, 4, true);
       write_shared(of(lane).line, values, 4, "stmatrix");
     }
   });

@@ -79,7 +79,7 @@ void await_copies(u32 pending) {
 
 }  // namespace model
 
-void dotopt::copy_async(u32 to, const u8* from, u32 count) {
+void dotopt::copy_async(u32 to, const u8* from, u32 count, model::Site site) {
   using namespace model;
   if (count > 16) fail("gives cp.async %u bytes to read", count);
   Copy copy{shared_offset(to, 16, 16, "cp.async"), running->copy_commits};
@@ -88,6 +88,7 @@ void dotopt::copy_async(u32 to, const u8* from, u32 count) {
     memcpy(copy.words, from, count);
   }
   reserve(own_block(), copy.offset, 4, Proxy::kGeneric, "cp.async");
+  note_access(site, running->lane, copy.offset, 4, true);
   running->copies.push_back(copy);
 }
 

@@ -1,8 +1,8 @@
 // The tensor cores. A wgmma reads shared memory and writes its sums only when it is waited for.
-#include <array>
+#include <bit>
 #include <cstring>
 
-#include "numeric.cuh"
+#include "matrix_core.h"
 #include "runtime/meeting.h"
 
 namespace model {
@@ -14,34 +14,12 @@ constexpr u32 kDepthBytes = 32, kMostColumns = 256;
 alignas(32) float right_values[kDepthBytes][kMostColumns];
 
 bool is_integer(Number type) { return type == Number::kS8 || type == Number::kU8; }
-u32 bytes_of(Number type) { return type == Number::kBf16 || type == Number::kF16 ? 2 : 1; }
+u32 bytes_of(Number type) { return bits_of(type) / 8; }
 
 // Writes the elements of `count` words, `stride` apart.
 void decode(Number type, const u32* words, u32 count, float* to, u32 stride) {
-  static const auto e4m3 = [] {
-    std::array<float, 256> values;
-    for (u32 code = 0; code < 256; ++code) values[code] = dotopt::e4m3_value(code);
-    return values;
-  }();
-  const auto each = [&](u32 bits, auto value) {
-    for (u32 i = 0; i < count * 32 / bits; ++i) {
-      to[i * stride] = value(words[i * bits / 32] >> i * bits % 32);
-    }
-  };
-  switch (type) {
-    case Number::kBf16:
-      return each(16, [](u16 code) { return dotopt::Bf16::widen(code); });
-    case Number::kF16:
-      return each(16, [](u16 code) { return dotopt::F16::widen(code); });
-    case Number::kE4M3:
-      return each(8, [](u8 code) { return e4m3[code]; });
-    case Number::kE5M2:
-      return each(8, [](u8 code) { return dotopt::F16::widen(code << 8); });
-    case Number::kS8:
-      return each(8, [](signed char code) { return code; });
-    case Number::kU8:
-      return each(8, [](u8 code) { return code; });
-  }
+  const u32 bits = bits_of(type);
+  for (u32 i = 0; i < count * 32 / bits; ++i) to[i * stride] = element(type, words, i);
 }
 
 // The ISA's matrix descriptor, and its canonical layouts.
@@ -146,8 +124,9 @@ void add_products(const Multiplication& work, float (*right)[kMostColumns]) {
         const float product = products[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
         const float term = instruction.negates ? -product : product;
         const u32 before = work.accumulates ? sums[i] : 0;
-        sums[i] = is_integer(instruction.left) ? before + i32(term)
-                                               : dotopt::as_bits(dotopt::as_float(before) + term);
+        sums[i] = is_integer(instruction.left)
+                      ? before + i32(term)
+                      : std::bit_cast<u32>(std::bit_cast<float>(before) + term);
       }
     }
   }

@@ -1,6 +1,7 @@
 // The model's twin of ffi/kernels/ptx/memory.cuh.
 #pragma once
 
+#include "accesses.h"
 #include "ptx/barrier.cuh"
 
 namespace dotopt {
@@ -18,23 +19,18 @@ namespace model {
 
 void load_box(u32 to, const dotopt::TensorMap& map, const i32 (&corner)[3], u32 barrier,
               u32 multicast_mask);
-void load_shared(u32* words, u32 from, u32 count);
-void store_shared(u32 to, const u32* words, u32 count);
-void store_global(void* to, const void* from, u32 bytes);
 void await_copies(u32 pending);
 
 }  // namespace model
 
 namespace dotopt {
 
-u32 shared_start();
-
 template <bool kReadOnce, u32 kBlocks>
 void load_box(u32 to, const TensorMap& map, i32 byte, i32 line, i32 outer, Barrier done) {
   model::load_box(to, map, {byte, line, outer}, done.address, kBlocks > 1 ? (1 << kBlocks) - 1 : 0);
 }
 
-void copy_async(u32 to, const u8* from, u32 count);
+void copy_async(u32 to, const u8* from, u32 count, MODEL_SITE);
 void commit_copies();
 
 template <u32 kPending>
@@ -46,26 +42,11 @@ inline void wait_for_copies() {}  // the block checks at its exit that they have
 
 inline void prefetch(const TensorMap&) {}
 
-template <int kWords>
-void load_shared(u32* words, u32 from) {
-  static_assert(kWords == 1 || kWords == 2 || kWords == 4, "a lane loads one, two or four words");
-  model::load_shared(words, from, kWords);
-}
+inline u32 load_shared_volatile(u32 from, MODEL_SITE) { return load_shared_mergeable(from, site); }
 
-u32 load_shared_volatile(u32 from);
-inline u32 load_shared_mergeable(u32 from) { return load_shared_volatile(from); }
-
-inline void store_shared(u32 to, u32 word) { model::store_shared(to, &word, 1); }
-inline void store_shared(u32 to, const u32 (&words)[4]) { model::store_shared(to, words, 4); }
-
-template <class Word>
-void store_global(Word* to, const Vector<Word, 4>& words) {
-  model::store_global(to, &words, sizeof words);
-}
-
-void load_matrices(u32* words, u32 line);
-void load_matrices_transposed(u32* words, u32 line);
-void store_matrices(u32 line, const u32 (&words)[4]);
+void load_matrices(u32* words, u32 line, MODEL_SITE);
+void load_matrices_transposed(u32* words, u32 line, MODEL_SITE);
+void store_matrices(u32 line, const u32 (&words)[4], MODEL_SITE);
 
 u32 address_in_block(u32 address, u32 rank);
 void arrive_in_block(Barrier barrier, u32 rank);

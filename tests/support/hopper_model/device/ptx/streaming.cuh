@@ -1,7 +1,7 @@
 // The model's twin of ffi/kernels/ptx/streaming.cuh.
 #pragma once
 
-#include "ptx/memory.cuh"
+#include "accesses.h"
 
 namespace dotopt {
 

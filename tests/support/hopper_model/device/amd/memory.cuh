@@ -1,0 +1,4 @@
+// The model's twin of ffi/kernels/amd/memory.cuh.
+#pragma once
+
+#include "accesses.h"
