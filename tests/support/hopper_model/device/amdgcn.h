@@ -14,14 +14,22 @@ __device__ void mfma(Fragments& own);
 // only a literal 0 converts to this.
 using Zero = decltype(nullptr);
 
+template <class T>
+DOTOPT_INLINE void copy_words(u32* to, T from) {
+  using Words = dotopt::Vector<u32, sizeof from / 4>;
+  const auto words = __builtin_bit_cast(Words, from);
+  for (u32 word : words.at) *to++ = word;
+}
+
 template <class A, class B, class Sums>
 DOTOPT_INLINE Sums multiplied(Number a_type, Number b_type, A a, B b, Sums sums, u32 positions) {
   Fragments own{a_type, b_type, sizeof a / 4, sizeof b / 4, {}, {}, positions};
-  __builtin_memcpy(own.a, &a, sizeof a);
-  __builtin_memcpy(own.b, &b, sizeof b);
-  __builtin_memcpy(own.sums, &sums, sizeof sums);
+  copy_words(own.a, a);
+  copy_words(own.b, b);
+  copy_words(own.sums, sums);
   mfma(own);
-  return __builtin_bit_cast(Sums, own.sums);
+  const dotopt::Vector<u32, 4> words{own.sums[0], own.sums[1], own.sums[2], own.sums[3]};
+  return __builtin_bit_cast(Sums, words);
 }
 
 }  // namespace model

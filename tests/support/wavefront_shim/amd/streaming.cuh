@@ -1,0 +1,4 @@
+// NVRTC's twin of ffi/kernels/amd/streaming.cuh.
+#pragma once
+
+#include "ptx/streaming.cuh"
