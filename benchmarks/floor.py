@@ -60,7 +60,7 @@ def reading_dot(target_name: str) -> timing.Dot:
 
 
 def plain_read(layer: Layer, m: int) -> Entry:
-    target = device.device_target(jax.local_devices()[0].local_hardware_id)
+    target = device.device_target(jax.local_devices()[0])
     chain = timing.compile_chain(lower_chain(reading_dot(target.name), layer, m))
     return Entry(starter(chain, layer, m), computes_dot=False)
 

@@ -12,7 +12,6 @@ using Result = int;
 using Device = int;
 using Module = struct OpaqueModule*;
 
-inline constexpr Result kSuccess = 0;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr int kDeviceOptInSharedBytes = 97;
 inline constexpr int kFunctionStaticSharedBytes = 1;

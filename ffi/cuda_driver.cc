@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "ffi/checked.h"
 #include "ffi/cuda_api.h"
 #include "ffi/driver.h"
 #include "ffi/error.h"
@@ -11,44 +12,30 @@
 namespace dotopt {
 namespace {
 
-void* FindSymbol(const char* name) {
-  static void* const library = [] {
-    void* handle = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!handle) throw LaunchError(std::string("cannot open the CUDA driver: ") + dlerror());
-    return handle;
-  }();
-  void* symbol = dlsym(library, name);
-  if (!symbol) {
-    throw LaunchError(std::string("the CUDA driver has no ") + name +
-                      "; install a driver for CUDA 12 or later");
-  }
-  return symbol;
-}
-
-std::string ErrorName(cuda::Result error) {
-  const char* name = nullptr;
-  reinterpret_cast<cuda::GetErrorName*>(FindSymbol("cuGetErrorName"))(error, &name);
-  return name ? name : "error " + std::to_string(error);
-}
-
-// A driver function that throws when it fails.
-template <typename Signature>
-class Checked {
- public:
-  explicit Checked(const char* name)
-      : name_(name), function_(reinterpret_cast<Signature*>(FindSymbol(name))) {}
-
-  template <typename... Arguments>
-  void operator()(Arguments... arguments) const {
-    if (cuda::Result result = function_(arguments...); result != cuda::kSuccess) {
-      throw LaunchError(std::string(name_) + " failed with " + ErrorName(result));
+struct CudaLibrary {
+  static void* FindSymbol(const char* name) {
+    static void* const library = [] {
+      void* handle = dlopen("libcuda.so.1", RTLD_NOW);
+      if (!handle) throw LaunchError(std::string("cannot open the CUDA driver: ") + dlerror());
+      return handle;
+    }();
+    void* symbol = dlsym(library, name);
+    if (!symbol) {
+      throw LaunchError(std::string("the CUDA driver has no ") + name +
+                        "; install a driver for CUDA 12 or later");
     }
+    return symbol;
   }
 
- private:
-  const char* name_;
-  Signature* function_;
+  static const char* ErrorName(cuda::Result error) {
+    const char* name = nullptr;
+    reinterpret_cast<cuda::GetErrorName*>(FindSymbol("cuGetErrorName"))(error, &name);
+    return name;
+  }
 };
+
+template <typename Signature>
+using Checked = CheckedFunction<CudaLibrary, Signature>;
 
 int EnumeratorFor(const char* field, uint32_t bytes,
                   std::initializer_list<std::pair<uint32_t, int>> choices) {

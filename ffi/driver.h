@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace dotopt {
 
@@ -60,5 +62,9 @@ class Driver {
 
 // Opens libcuda on first use.
 const Driver& CudaDriver();
+
+// Uses the libamdhip64 that is already in the process, and never loads one.
+const Driver& HipDriver();
+std::optional<std::string> LoadedHipPath();
 
 }  // namespace dotopt

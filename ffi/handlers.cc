@@ -26,6 +26,10 @@ auto WithCallSignature(Binding binding) {
       .template Attr<Words>("steps");
 }
 
+auto BindExecute() {
+  return WithCallSignature(ffi::Ffi::Bind().Ctx<ffi::PlatformStream<Stream>>());
+}
+
 template <typename Body>
 ffi::Error Reporting(std::string_view kernel_ids, Body body) {
   try {
@@ -61,8 +65,9 @@ ffi::Error Execute(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRet
 XLA_FFI_DEFINE_HANDLER_SYMBOL(DotoptPrepare, dotopt::Prepare,
                               dotopt::WithCallSignature(xla::ffi::Ffi::BindPrepare()));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    DotoptExecuteCuda, dotopt::Execute<dotopt::CudaDriver>,
-    dotopt::WithCallSignature(
-        xla::ffi::Ffi::Bind().Ctx<xla::ffi::PlatformStream<dotopt::Stream>>()),
-    {xla::ffi::Traits::kCmdBufferCompatible});
+XLA_FFI_DEFINE_HANDLER_SYMBOL(DotoptExecuteCuda, dotopt::Execute<dotopt::CudaDriver>,
+                              dotopt::BindExecute(), {xla::ffi::Traits::kCmdBufferCompatible});
+
+// Kept out of command buffers: XLA's replays of HIP graphs can crash on some releases of ROCm 7.
+XLA_FFI_DEFINE_HANDLER_SYMBOL(DotoptExecuteHip, dotopt::Execute<dotopt::HipDriver>,
+                              dotopt::BindExecute());

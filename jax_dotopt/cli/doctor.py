@@ -129,10 +129,10 @@ def _device() -> Finding:
     gpu = jax.local_devices()[0]
     if "cuda" not in gpu.client.platform_version:
         return Finding(Status.NOTE, f"{gpu.device_kind} has no kernels: every dot stays with XLA")
-    target = device.device_target(gpu.local_hardware_id)
+    target = device.device_target(gpu)
     text = (
         f"{gpu.device_kind}: {target.name}, {target.cores} cores, "
-        f"driver for CUDA {device.driver_version()}"
+        f"driver for {device.driver_version(gpu)}"
     )
     if target.is_hopper:
         return Finding(Status.OK, text)

@@ -17,6 +17,7 @@ _MOST_PARAMETER_BYTES = 32764
 _BYTES_PER_ARRAY = 44  # two pointers, its Members and the end of its tiles
 # A launch copies every parameter, used or not, so a short list has a kernel with fewer.
 LIST_CAPACITIES = (64, 256, (_MOST_PARAMETER_BYTES - 4) // _BYTES_PER_ARRAY)
+_AMD_LIST_CAPACITIES = LIST_CAPACITIES[:1]  # HIP is relied on for only 4 KB of parameters
 
 MOST_SHARED_GROUPS = 4096  # with more, tables would crowd blocks off their core
 _BOUND_BYTES = 8
@@ -104,10 +105,11 @@ def moves_values_of(bits: int) -> bool:
     return bits in (2, 4) or bits % 8 == 0
 
 
-def plan_list(arrays: Sequence[Members], block: BlockShape) -> PaddingPlan:
+def plan_list(arrays: Sequence[Members], block: BlockShape, target: Target) -> PaddingPlan:
     """For a call with one operand and one result for each of `arrays`. No result is empty."""
     count = len(arrays)
-    capacity = next((each for each in LIST_CAPACITIES if each >= count), LIST_CAPACITIES[-1])
+    capacities = _AMD_LIST_CAPACITIES if target.name.startswith("gfx") else LIST_CAPACITIES
+    capacity = next((each for each in capacities if each >= count), capacities[-1])
     kernel = Kernel(block, not all(array.is_aligned for array in arrays), capacity)
 
     def filled(items: Sequence[_Item]) -> list[_Item]:

@@ -17,6 +17,7 @@ from jax_dotopt.rewrite.report import Report
 from jax_dotopt.rewrite.scope import Scope
 from jax_dotopt.rewrite.survey import Surveyor
 from jax_dotopt.rewrite.walk import Rewriter
+from jax_dotopt.runtime.device import target_platform
 
 
 def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Report:
@@ -41,7 +42,7 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
         try:
             lowered = hook.without_rewriting(traced.lower)
         except Exception:  # noqa: BLE001 - its mesh has no devices, or it has kernels for a GPU
-            for_a_gpu = partial(traced.lower, lowering_platforms=(hook.PLATFORM,))
+            for_a_gpu = partial(traced.lower, lowering_platforms=(target_platform(chosen),))
             lowered = hook.without_rewriting(for_a_gpu)
         return lowered.compiler_ir()
 

@@ -30,12 +30,13 @@ def fuse(fn: Callable[..., Any]) -> Callable[..., Any]:
 def _lower(ctx: mlir.LoweringRuleContext, *operands: Any, jaxpr: Any) -> Any:
     """With the hook, the call has been rewritten as part of its program, which shows more."""
     module = ctx.module_context
-    if not (hook.is_lowering() or module.lowering_parameters.for_export):
+    if not (hook.is_lowering() or hook.is_portable(module.platforms, module.lowering_parameters)):
         from jax_dotopt.rewrite.lowering import rewrite_call
 
-        jaxpr = rewrite_call(jaxpr, module.backend, module.axis_context)
+        jaxpr = rewrite_call(jaxpr, module.platforms[0], module.backend, module.axis_context)
     return mlir.lower_fun(as_written)(ctx, *operands, jaxpr=jaxpr)
 
 
-mlir.register_lowering(call_p, _lower, platform=hook.PLATFORM)
+for _platform in hook.PLATFORMS:
+    mlir.register_lowering(call_p, _lower, platform=_platform)
 hook.install_for_calls()

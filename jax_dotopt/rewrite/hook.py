@@ -9,7 +9,7 @@ import importlib
 import inspect
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax_dotopt import config
@@ -17,7 +17,7 @@ from jax_dotopt.rewrite.nesting import nested_equations
 
 _MODULE, _FUNCTION = "jax._src.interpreters.mlir", "lower_jaxpr_to_module"
 _KEYWORDS = {"platforms", "backend", "axis_context", "lowering_parameters", "num_const_args"}
-PLATFORM = "cuda"
+PLATFORMS = ("cuda", "rocm")
 
 _installing = threading.Lock()
 _is_lowering = contextvars.ContextVar("is_lowering", default=False)
@@ -50,6 +50,11 @@ def install_for_calls() -> None:
 def is_lowering() -> bool:
     """Whether this thread is lowering a program that the hook has dealt with."""
     return _is_lowering.get()
+
+
+def is_portable(platforms: Sequence[str], lowering_parameters: Any) -> bool:
+    """Whether a program can have no kernels, as it must run on several platforms or without us."""
+    return len(platforms) > 1 or bool(lowering_parameters.for_export)
 
 
 def without_rewriting(lower: Callable[[], Any]) -> Any:
@@ -109,8 +114,7 @@ def _rewrite(jaxpr: Any, options: dict[str, Any], lower: Callable[[Any], Any]) -
     from jax._src.xla_bridge import canonicalize_platform
 
     platforms = tuple(map(canonicalize_platform, options["platforms"]))  # a mesh may say "gpu"
-    # An exported program must run without this package.
-    if platforms != (PLATFORM,) or options["lowering_parameters"].for_export:
+    if platforms[0] not in PLATFORMS or is_portable(platforms, options["lowering_parameters"]):
         return jaxpr
     # Any other context is that of a custom partitioner, which lowers one shard's body.
     if not hasattr(options["axis_context"], "num_devices"):
@@ -121,7 +125,7 @@ def _rewrite(jaxpr: Any, options: dict[str, Any], lower: Callable[[Any], Any]) -
 
     is_sharded = options["axis_context"].num_devices > 1
     scope = Scope(is_sharded=is_sharded, fuses_all=config.is_enabled())
-    return rewrite_program(jaxpr, options["backend"], scope, lower)
+    return rewrite_program(jaxpr, platforms[0], options["backend"], scope, lower)
 
 
 def _keep_constant_order(original: Any, rewritten: Any) -> Any:

@@ -22,7 +22,7 @@ from jax_dotopt.plan.padding import (
     plan_groups,
     plan_list,
 )
-from jax_dotopt.plan.target import Target
+from jax_dotopt.plan.target import TARGET_NAMES, Target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.scope import Scope
@@ -51,7 +51,7 @@ def _lower_resize(ctx: Context, *operands: Any, rows: Sequence[Rows]) -> Values:
 
         return _lower_function(in_parts, ctx, operands)
     arrays = [_members(*pair, axis) for pair, (axis, _) in zip(avals, rows, strict=True)]
-    return _lower_kernel(lambda block, _: plan_list(arrays, block), plain, ctx, operands)
+    return _lower_kernel(partial(plan_list, arrays), plain, ctx, operands)
 
 
 def _members(array: Any, result: Any, axis: int) -> Members:
@@ -87,9 +87,10 @@ def _lower_groups(
 
 
 def _is_local(ctx: Context) -> bool:
-    """An exported program must run without this package, and XLA would gather a call's operands."""
+    """XLA would gather the operands of a sharded call."""
     module = ctx.module_context
-    return not (module.lowering_parameters.for_export or Scope.of(module.axis_context).is_sharded)
+    is_portable = hook.is_portable(module.platforms, module.lowering_parameters)
+    return not (is_portable or Scope.of(module.axis_context).is_sharded)
 
 
 def _is_movable(aval: Any) -> bool:
@@ -117,16 +118,17 @@ def _lower_kernel(
     operands: Values,
 ) -> Values:
     forced = config.current_overrides().tiling
+    [platform] = ctx.module_context.platforms
     try:
-        target = default_target(ctx.module_context.backend)
-        if not target.is_hopper:
+        target = default_target(platform, ctx.module_context.backend)
+        if target.name not in TARGET_NAMES:
             raise CompileError(f"there are no kernels for {target.name}")
         plan = make_plan(forced if isinstance(forced, BlockShape) else BlockShape(), target)
         code = compile_kernel(generate(plan.kernel, target.name))
     except (CompileError, CompilerUnavailableError, DriverError, ValueError) as error:
         hook.warn_once(str(error), "padding")
         return _lower_function(plain, ctx, operands)
-    launcher.register()
+    launcher.register(platform)
     return lower_steps(ctx, operands, plan.steps, [code], plan.scratch_bytes, carry_code=True)
 
 
@@ -136,4 +138,5 @@ RULES: dict[Any, Callable[..., Values]] = {
     regroup.round_groups_p: _lower_round_groups,
 }
 for _primitive, _rule in RULES.items():
-    mlir.register_lowering(_primitive, _rule, platform=hook.PLATFORM)
+    for _platform in hook.PLATFORMS:
+        mlir.register_lowering(_primitive, _rule, platform=_platform)

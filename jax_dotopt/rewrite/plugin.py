@@ -1,6 +1,7 @@
 """The `jax_plugins` entry point, which lets JAX_DOTOPT=1 reach a script that never imports us."""
 
 from jax_dotopt import config
+from jax_dotopt.rewrite import hook
 
 
 def initialize() -> None:
@@ -12,4 +13,5 @@ def initialize() -> None:
         # An executable that is loaded, and never lowered, needs the handler too.
         from jax_dotopt.runtime import launcher
 
-        launcher.register()
+        for platform in hook.PLATFORMS:
+            launcher.register(platform)

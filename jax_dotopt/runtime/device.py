@@ -1,103 +1,42 @@
-"""What the CUDA driver says about the attached GPUs."""
+"""What is known of an attached GPU, of either vendor."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Iterator
 from typing import Any
 
-from jax_dotopt.codegen.source import KernelSource
-from jax_dotopt.plan.target import Target
-from jax_dotopt.runtime.compiler import compile_kernel
+from jax_dotopt.plan.target import TARGET_NAMES, Target, named_target
+from jax_dotopt.runtime import cuda_device
+from jax_dotopt.runtime.cuda_device import DriverError
 
-_PROBE = KernelSource("probe", 'extern "C" __global__ void probe() {}', "sm_90")
-_PROBE_THREADS = 128
-
-
-class DriverError(RuntimeError):
-    """The CUDA driver is missing, or one of its calls failed."""
+__all__ = ["DriverError", "device_platform", "device_target", "driver_version", "target_platform"]
 
 
-def driver_version() -> str:
-    """The newest CUDA that the driver supports, such as "13.0"."""
-    version = _call("cuDriverGetVersion")
-    return f"{version // 1000}.{version % 1000 // 10}"
+def target_platform(target: Target) -> str:
+    """The platform that JAX lowers for, to run on `target`."""
+    return _platform_of(target.name)
 
 
-@functools.cache
-def device_target(ordinal: int) -> Target:
-    """The target for the GPU with this CUDA ordinal (a JAX device's `local_hardware_id`)."""
-    _call("cuInit", 0)
-    device = _call("cuDeviceGet", ordinal)
-    major = _attribute(device, "COMPUTE_CAPABILITY_MAJOR")
-    minor = _attribute(device, "COMPUTE_CAPABILITY_MINOR")
-    target = Target(
-        name=f"sm_{major}{minor}",
-        cores=_attribute(device, "MULTIPROCESSOR_COUNT"),
-        shared_bytes=_attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-    )
-    if target.name != _PROBE.architecture:
-        return dataclasses.replace(target, resident_clusters=(target.cores,))
-    with _primary_context(device), _probe_function(target.shared_bytes) as probe:
-        sizes = range(2, len(target.resident_clusters) + 1)
-        clusters = [_resident_clusters(probe, size, target) for size in sizes]
-    return dataclasses.replace(target, resident_clusters=(target.cores, *clusters))
+def device_platform(device: Any) -> str | None:
+    """The platform that JAX lowers for, if this is a GPU. Its `platform` says only "gpu"."""
+    capability = getattr(device, "compute_capability", None)
+    return None if capability is None else _platform_of(capability)
 
 
-def _resident_clusters(probe: object, size: int, target: Target) -> int:
-    driver = _driver()
-    cluster = driver.CUlaunchAttribute()
-    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    cluster.value.clusterDim.x = size
-    cluster.value.clusterDim.y = cluster.value.clusterDim.z = 1
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = size * target.cores, 1, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = _PROBE_THREADS, 1, 1
-    config.sharedMemBytes = target.shared_bytes  # leaves no room for a second block on a core
-    config.attrs = [cluster]
-    config.numAttrs = 1
-    return int(_call("cuOccupancyMaxActiveClusters", probe, config))
+def device_target(device: Any) -> Target:
+    """The target for one of JAX's local GPUs."""
+    if device_platform(device) == "cuda":
+        return cuda_device.ordinal_target(device.local_hardware_id)
+    # XLA gives the name without suffixes such as ":xnack-". The size of LDS follows from it.
+    name, cores = device.compute_capability, device.core_count
+    kind = named_target(name) if name in TARGET_NAMES else Target(name)
+    return dataclasses.replace(kind, cores=cores, resident_clusters=(cores,))
 
 
-@contextlib.contextmanager
-def _primary_context(device: object) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        context = _call("cuDevicePrimaryCtxRetain", device)
-        stack.callback(_call, "cuDevicePrimaryCtxRelease", device)
-        _call("cuCtxPushCurrent", context)
-        stack.callback(_call, "cuCtxPopCurrent")
-        yield
+def driver_version(device: Any) -> str:
+    """What the device's driver supports, such as "CUDA 13.0", or XLA's line about its ROCm."""
+    if device_platform(device) == "cuda":
+        return f"CUDA {cuda_device.driver_version()}"
+    return str(device.client.platform_version.splitlines()[-1])
 
 
-@contextlib.contextmanager
-def _probe_function(shared_bytes: int) -> Iterator[object]:
-    module = _call("cuModuleLoadData", compile_kernel(_PROBE).image)
-    try:
-        function = _call("cuModuleGetFunction", module, _PROBE.name.encode())
-        limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _call("cuFuncSetAttribute", function, limit, shared_bytes)
-        yield function
-    finally:
-        _call("cuModuleUnload", module)
-
-
-def _attribute(device: object, name: str) -> int:
-    attribute = getattr(_driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-    return int(_call("cuDeviceGetAttribute", attribute, device))
-
-
-def _call(name: str, *arguments: object) -> Any:
-    """Call the driver, and return the call's result if it has one."""
-    try:
-        status, *results = getattr(_driver(), name)(*arguments)
-    except (ImportError, OSError, RuntimeError) as error:
-        raise DriverError(f"the CUDA driver cannot be used ({error}).") from error
-    if status:
-        raise DriverError(f"{name} failed with {status.name}.")
-    return results[0] if results else None
-
-
-def _driver() -> Any:
-    from cuda.bindings import driver  # slow to import
-
-    return driver
+def _platform_of(name: str) -> str:
+    return "rocm" if name.startswith("gfx") else "cuda"

@@ -71,7 +71,7 @@ def assert_resizes(arrays, new_rows, target="sm_90"):
     members = [
         Members(bits(a[0]), bits(e[0]), len(a)) for a, e in zip(arrays, expected, strict=True)
     ]
-    plan = plan_list(members, BlockShape())
+    plan = plan_list(members, BlockShape(), small_gpu(1, target))
     assert_gives(plan, arrays, expected, target)
     return plan
 

@@ -159,7 +159,7 @@ def test_a_tensor_map_loads_a_tile(swizzle_bytes):
 
 def test_a_block_can_have_all_of_shared_memory():
     code = kernel("reverse", REVERSE_AT_END_OF_SHARED)
-    size = device_target(0).shared_bytes
+    size = device_target(jax.local_devices()[0]).shared_bytes
     launch = launch_of(code, OUTPUT, Scalar(struct.pack("i", size // 4)), shared_bytes=size)
     np.testing.assert_array_equal(run([launch], [code]), VALUES[::-1])
 
@@ -172,7 +172,7 @@ def test_clusters():
 
 
 def test_the_device_reports_how_many_clusters_fit():
-    target = device_target(0)
+    target = device_target(jax.local_devices()[0])
     assert target.name == "sm_90"
     assert len(target.resident_clusters) == 8
     for size, clusters in enumerate(target.resident_clusters, start=1):

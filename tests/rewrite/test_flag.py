@@ -46,7 +46,7 @@ def warnings_are_new():
         (PLAIN, (), {}, False),
         (PLAIN, (), {"JAX_DOTOPT": "1"}, True),
         (PLAIN, (), {"JAX_DOTOPT": "False"}, False),
-        (PLAIN, (), {"JAX_DOTOPT": "1", "JAX_DOTOPT_TARGET": "sm_80"}, False),
+        (PLAIN, (), {"JAX_DOTOPT": "1", "JAX_DOTOPT_TARGET": "gfx942"}, False),
         (WITH_ABSL, (), {}, False),
         (WITH_ABSL, (), {"JAX_DOTOPT": "1"}, True),
         (WITH_ABSL, ("--jax_dotopt",), {}, True),
@@ -96,7 +96,7 @@ def test_a_with_block_affects_only_its_thread():
 
 def test_other_platforms_and_exports_are_untouched():
     with jax_dotopt.enabled(True):
-        assert not any(is_fused(jax.jit(dot), (name,)) for name in ("cpu", "tpu", "rocm"))
+        assert not any(is_fused(jax.jit(dot), (name,)) for name in ("cpu", "tpu"))
         exported = jax.export.export(jax.jit(dot), platforms=("cuda",))(X, Q, S)
     assert "dotopt_launch" not in exported.mlir_module()
 

@@ -8,6 +8,7 @@ import pytest
 from jax.sharding import AxisType
 
 from jax_dotopt import multi_pad, multi_unpad
+from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook, padding
 from jax_dotopt.runtime.compiler import CompilerUnavailableError
 from support.meshes import mesh_of, on_eight_h100s, spec_of
@@ -67,7 +68,11 @@ def test_each_device_of_a_shard_map_runs_the_kernel():
 @pytest.mark.parametrize(
     ("cause", "broken"),
     [
-        ("no kernels for sm_80", mock.patch.dict("os.environ", JAX_DOTOPT_TARGET="sm_80")),
+        (
+            "no kernels for sm_75",
+            mock.patch.object(padding, "default_target", return_value=Target("sm_75")),
+        ),
+        ("gfx942 names a GPU for rocm", mock.patch.dict("os.environ", JAX_DOTOPT_TARGET="gfx942")),
         (
             "no NVRTC",
             mock.patch.object(

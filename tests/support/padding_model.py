@@ -47,7 +47,8 @@ def padding_on_the_model(cores, target="sm_90"):
     stand_ins = {
         "lower_steps": lower_steps,
         "compile_kernel": lambda source: source,
-        "default_target": lambda _: small_gpu(cores, target),
+        "default_target": lambda *_: small_gpu(cores, target),
+        "launcher": mock.Mock(),
     }
     with (
         mock.patch.multiple(padding, **stand_ins),

@@ -1,6 +1,5 @@
-"""The real handlers, called by XLA:CPU, over the fake driver."""
+"""The real handlers, called by XLA:CPU, over a fake driver: CUDA's, unless it says otherwise."""
 
-import itertools
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,50 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
+from runtime.fake_driver.calls import (
+    BUFFER_BYTES,
+    OPERAND,
+    RESULT,
+    TILE,
+    call,
+    calls_of,
+    fails_with,
+    launch_of,
+    new_code,
+    run,
+    run_attributes,
+)
 
 from jax_dotopt.plan.steps import Address, Launch, Memset, PointerTable, Scalar, TensorMap
 from jax_dotopt.runtime import _launcher
-from jax_dotopt.runtime.compiler import CodeObject
-from jax_dotopt.runtime.launcher import CALL_TARGET, call_attributes, launch_count
+from jax_dotopt.runtime.launcher import call_attributes, launch_count
 
 pytestmark = pytest.mark.usefixtures("driver")
 
-BUFFER_BYTES = 4096
-OPERAND, RESULT = Address(0), Address(1)
-TILE = TensorMap(OPERAND, 2, shape=(64, 32), byte_strides=(128,), box=(64, 8))
-_serial = itertools.count()
-
-
-def new_code(*parameter_bytes: int) -> CodeObject:
-    """A kernel that this process has not seen. Its image has bytes that text would not survive."""
-    image = " ".join(map(str, parameter_bytes)).encode() + bytes(range(256))
-    return CodeObject(f"kernel{next(_serial)}", image, "", parameter_bytes)
-
-
-def launch_of(code: CodeObject, *arguments, **options) -> Launch:
-    return Launch(code.name, (1, 1, 1), (32, 1, 1), arguments, **options)
-
-
-def call(attributes, operand):
-    result = jax.ShapeDtypeStruct((BUFFER_BYTES,), jnp.uint8)
-    return jax.ffi.ffi_call(CALL_TARGET, result)(operand, **attributes)
-
-
-def run_attributes(attributes, operand=None):
-    operand = jnp.zeros(BUFFER_BYTES, jnp.uint8) if operand is None else operand
-    return call(attributes, operand).block_until_ready()
-
-
-def run(steps, codes, operand=None):
-    return run_attributes(call_attributes(steps, codes, carry_code=False), operand)
-
-
-def calls_of(driver, kind: str) -> list[dict]:
-    return [call for call in driver.take_calls() if call["call"] == kind]
-
-
-def fails_with(pattern: str):
-    return pytest.raises(jax.errors.JaxRuntimeError, match=pattern)
+on_both = pytest.mark.parametrize("platform", ["cuda", "rocm"])
 
 
 @pytest.fixture
@@ -134,6 +110,7 @@ def test_a_tensor_map_is_encoded_as_written(driver, element_bytes, swizzle, prom
     )
 
 
+@on_both
 def test_memsets_fill_their_ranges():
     steps = [Memset(RESULT, BUFFER_BYTES), Memset(Address(1, 5), 3, 255), Memset(RESULT, 0, 9)]
     expected = np.zeros(BUFFER_BYTES, np.uint8)
@@ -141,6 +118,7 @@ def test_memsets_fill_their_ranges():
     np.testing.assert_array_equal(run(steps, []), expected)
 
 
+@on_both
 def test_steps_run_in_order_and_are_counted(driver):
     first, second = new_code(), new_code(8)
     before = launch_count()
@@ -160,13 +138,15 @@ def test_kernels_of_one_name_are_told_apart_by_their_code(driver):
     assert [launch["arguments"] for launch in calls_of(driver, "launch")] == [["01"], ["0102"]]
 
 
-def test_code_loads_while_a_stream_captures(driver):
+def test_code_loads_while_a_stream_captures(driver, request):
     code = new_code()
-    driver.capture(True)
+    driver.library.fake_capture(True)
+    request.addfinalizer(lambda: driver.library.fake_capture(False))
     run([launch_of(code)], [code])
     assert launch_count(code.name) == 1
 
 
+@on_both
 def test_each_device_loads_the_code_once(driver):
     code = new_code()
     for device in (0, 1, 0, 1):
@@ -195,6 +175,7 @@ def test_threads_do_not_mix_their_arguments(driver):
 
 
 @pytest.mark.usefixtures("as_if_restored")
+@on_both
 def test_a_later_call_can_carry_the_code_for_an_earlier_one(driver):
     codes = [new_code(1), new_code(2)]
     steps = [launch_of(codes[0], Scalar(b"\x01")), launch_of(codes[1], Scalar(b"\x02\x03"))]

@@ -6,9 +6,8 @@
 
 extern "C" {
 
-void* fake_stream(int device);
-bool fake_thread_is_untouched();
-
+void* (*adapter_stream)(int device);
+bool (*adapter_thread_is_untouched)();
 XLA_FFI_Handler* adapter_real_prepare;
 XLA_FFI_Handler* adapter_real_execute;
 std::atomic<int> adapter_threads_left_changed;
@@ -26,13 +25,13 @@ XLA_FFI_Error* adapter_execute(XLA_FFI_CallFrame* frame) {
   if (!frame->ctx) return adapter_real_execute(frame);  // XLA is asking for metadata.
   XLA_FFI_Api api = *frame->api;
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* args) -> XLA_FFI_Error* {
-    args->stream = fake_stream(adapter_device);
+    args->stream = adapter_stream(adapter_device);
     return nullptr;
   };
   XLA_FFI_CallFrame with_stream = *frame;
   with_stream.api = &api;
   XLA_FFI_Error* error = adapter_real_execute(&with_stream);
-  adapter_threads_left_changed += !fake_thread_is_untouched();
+  adapter_threads_left_changed += !adapter_thread_is_untouched();
   return error;
 }
 

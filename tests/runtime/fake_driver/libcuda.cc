@@ -1,17 +1,15 @@
 // A CUDA driver with two devices that runs nothing and writes down what it is asked. It is built
 // against the real cuda.h, so it also checks the launcher's own declarations of that ABI.
-//
-// A code image is the sizes of its kernel's parameters, as text.
 #include <cuda.h>
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "recording.h"
 
 struct CUctx_st {
   int device;
@@ -38,49 +36,7 @@ constexpr int kCores = 120;
 CUstream_st streams[] = {{0}, {1}};
 thread_local std::vector<CUcontext> context_stack = {nullptr};
 thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-std::string failing_call;
 bool capturing = false;
-
-std::mutex log_mutex;
-std::string call_log;
-
-// Writes one line of JSON, as it goes out of scope.
-class Record {
- public:
-  explicit Record(const char* call) { line_ << "{\"call\":\"" << call << '"'; }
-  ~Record() {
-    std::lock_guard lock(log_mutex);
-    call_log += line_.str() + "}\n";
-  }
-
-  Record& Text(const char* key, const std::string& text) { return Value(key, '"' + text + '"'); }
-
-  template <typename T>
-  Record& Value(const char* key, const T& value) {
-    line_ << ",\"" << key << "\":" << value;
-    return *this;
-  }
-
-  template <typename T>
-  Record& List(const char* key, const std::vector<T>& values) {
-    Value(key, '[');
-    for (size_t i = 0; i < values.size(); ++i) line_ << (i ? "," : "") << values[i];
-    line_ << ']';
-    return *this;
-  }
-
- private:
-  std::ostringstream line_;
-};
-
-std::string QuotedHex(const void* data, size_t size) {
-  std::string text = "\"";
-  for (size_t i = 0; i < size; ++i) {
-    unsigned byte = static_cast<const unsigned char*>(data)[i];
-    text += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
-  }
-  return text + '"';
-}
 
 CUcontext Current() { return context_stack.back(); }
 
@@ -92,15 +48,9 @@ CUcontext Current() { return context_stack.back(); }
 extern "C" {
 
 CUstream fake_stream(int device) { return &streams[device]; }
-void fake_fail(const char* call) { failing_call = call; }
 void fake_capture(bool on) { capturing = on; }
 bool fake_thread_is_untouched() {
   return !Current() && capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
-}
-const char* fake_take_log() {
-  static std::string taken;
-  taken = std::exchange(call_log, "");
-  return taken.c_str();
 }
 
 CUresult cuGetErrorName(CUresult error, const char** name) {
@@ -164,9 +114,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   }
-  *module = new CUmod_st{{.context = Current()}};
-  std::istringstream sizes(static_cast<const char*>(image));
-  for (size_t size; sizes >> size;) (*module)->function.parameter_bytes.push_back(size);
+  *module = new CUmod_st{{.context = Current(), .parameter_bytes = ParameterBytes(image)}};
   Record("load").Value("device", Current()->device);
   return CUDA_SUCCESS;
 }
@@ -227,15 +175,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (extra || config->sharedMemBytes > function->max_dynamic_shared_bytes) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  std::vector<std::string> values;
-  for (size_t size : function->parameter_bytes) values.push_back(QuotedHex(*arguments++, size));
   Record record("launch");
   record.Text("kernel", function->name)
       .Value("device", Current()->device)
       .List("grid", std::vector{config->gridDimX, config->gridDimY, config->gridDimZ})
       .List("block", std::vector{config->blockDimX, config->blockDimY, config->blockDimZ})
       .Value("shared_bytes", config->sharedMemBytes)
-      .List("arguments", values);
+      .List("arguments", ArgumentValues(function->parameter_bytes, arguments));
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const auto& [id, padding, value] = config->attrs[i];
     if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
