@@ -68,8 +68,8 @@ struct E5M2 {
 #if DOTOPT_SM >= 89
     return saturated_e5m2(value) + (fabsf(value) >= 61440);
 #else
-    return value != value ? 0x7f
-                          : sign_of_byte(value) | smaller(unbounded_code<2, 15>(value), 0x7cu);
+    const u32 largest = value != value ? 0x7f : 0x7c;
+    return sign_of_byte(value) | smaller(unbounded_code<2, 15>(value), largest);
 #endif
   }
 };
@@ -90,8 +90,8 @@ struct Fnuz {
   }
   static DOTOPT_INLINE float decode(u32 code) { return F16::low(to_f16(code)); }
   static DOTOPT_INLINE u32 encode(float value) {
-    const u32 size = unbounded_code<kFractionBits, kBias>(value);
-    return size > 0x7f ? 0x80 : size == 0 ? 0 : sign_of_byte(value) | size;
+    const u32 size = smaller(unbounded_code<kFractionBits, kBias>(value), 0x80u);
+    return size | (sign_of_byte(value) & (size + 0x7f));  // zero does not carry into the sign
   }
 };
 

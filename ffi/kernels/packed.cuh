@@ -69,11 +69,30 @@ DOTOPT_INLINE u32 pack_bytes(u32 a, u32 b, u32 c, u32 d) {
   return pick_bytes(pick_bytes(a, b, 0x40), pick_bytes(c, d, 0x40), 0x5410);
 }
 
-// bf16 has room for seven bits of a code, so the sign bit travels alone: (128 + low seven bits)
-// less 128 or 256. A code is in the low byte of each half, with anything above them.
-DOTOPT_INLINE u32 int8_codes_to_bf16(u32 codes) {
+// For results that the type is known to hold.
+template <class Half>
+struct Exact : Half {};
+
+#ifdef DOTOPT_GFX
+template <>
+struct Exact<Bf16> {
+  using Pair = Bf16::Widened;
+  static DOTOPT_INLINE Pair pack(float low, float high) { return {low, high}; }
+  static DOTOPT_INLINE Pair add(Pair a, Pair b) { return {a.first + b.first, a.second + b.second}; }
+  static DOTOPT_INLINE Pair sub(Pair a, Pair b) { return {a.first - b.first, a.second - b.second}; }
+};
+#endif
+
+// A code is in the low byte of each half, with anything above them.
+DOTOPT_INLINE auto int8_codes_to_bf16(u32 codes) {
+#ifdef DOTOPT_GFX
+  return Exact<Bf16>::pack(wrap_signed<8>(codes), wrap_signed<8>(codes >> 16));
+#else
+  // bf16 has room for seven bits of a code, so the sign bit travels alone: (128 + low seven bits)
+  // less 128 or 256.
   constexpr u32 k128 = 0x43004300;
   return Bf16::sub(mask_and_flip(codes, 0x007f007f, k128), mask_and_flip(codes, 0x00800080, k128));
+#endif
 }
 
 }  // namespace dotopt

@@ -19,7 +19,7 @@ from jax_dotopt.ir.dtypes import BF16, F16, F32, I8, U8, DType
 from jax_dotopt.ir.expr import Apply, Constant, Expr, Load, convert, integer_range, walk
 from jax_dotopt.ir.index import Axis
 from jax_dotopt.ir.sparsity import sparsity_of
-from jax_dotopt.plan.exact import without_exact_conversions
+from jax_dotopt.plan.exact import is_exact_in, without_exact_conversions
 from jax_dotopt.plan.feed import PAIRED_OPERATIONS, Feed
 from jax_dotopt.plan.sides import SIDE_SPAN
 
@@ -30,6 +30,10 @@ def _both_halves(bits: int) -> str:
 
 def _all_bytes(bits: int) -> str:
     return f"{bits * 0x01010101:#010x}u"
+
+
+def _exact(dtype: DType) -> str:
+    return f"Exact<{PAIR_TYPES[dtype]}>"
 
 
 def _unit_step_start(dtype: DType) -> int:
@@ -60,8 +64,8 @@ class Registers:
         return f"{to}[0] = {self._pair(expr) if factor.values == 2 else self._bytes(expr)};"
 
     def _pair(self, expr: Expr) -> str:
-        """Name the two values of a 16-bit float expression."""
-        return self._body.let("u32", self._paired(expr) or self._by_halves(expr))
+        """Name the two values of a 16-bit float expression: a u32, or what converts to one."""
+        return self._body.let("auto", self._paired(expr) or self._by_halves(expr))
 
     def _paired(self, expr: Expr) -> str | None:
         table = self._feed.table
@@ -111,7 +115,7 @@ class Registers:
             return None
         code, zero = found
         bias = _unit_step_start(dtype) - code.dtype.bounds[0]
-        half, subtrahend = PAIR_TYPES[dtype], _both_halves(_bits_of(bias, dtype))
+        half, subtrahend = _exact(dtype), _both_halves(_bits_of(bias, dtype))
         mask = _both_halves(2**code.dtype.bits - 1)
         biased = f"mask_and_flip({self._codes[code]}, {mask}, {subtrahend})"
         if zero is not None:
@@ -135,12 +139,15 @@ class Registers:
             return f"int8_codes_to_bf16({codes})"
         if code.dtype == U8:
             middle = _both_halves(_bits_of(128, BF16))
-            return f"Bf16::add(int8_codes_to_bf16({codes} ^ {_both_halves(128)}), {middle})"
+            signed = f"int8_codes_to_bf16({codes} ^ {_both_halves(128)})"
+            return f"{_exact(BF16)}::add({signed}, {middle})"
         return None
 
     def _by_halves(self, expr: Expr) -> str:
-        low, high = (self._value(before_packing(expr), i) for i in range(2))
-        return f"{PAIR_TYPES[expr.dtype]}::pack({low}, {high})"
+        value, dtype = before_packing(expr), expr.dtype
+        low, high = (self._value(value, i) for i in range(2))
+        half = _exact(dtype) if is_exact_in(value, dtype) else PAIR_TYPES[dtype]
+        return f"{half}::pack({low}, {high})"
 
     def _bytes(self, expr: Expr) -> str:
         if isinstance(expr, Load) and expr in self._codes:
@@ -208,4 +215,4 @@ class Registers:
         if load.dtype.bits > 8 or not isinstance(converted, Apply):
             return None
         exact = self._offset_code(converted) or self._wide_code(converted)
-        return exact and self._body.let("u32", exact)
+        return exact and self._body.let("auto", exact)

@@ -32,7 +32,7 @@ def quantize(
 ) -> Weight:
     """Round `dense`, of shape `[..., K, N]`, to a Weight with its shape, dtype and sharding.
 
-    `format` is "int8", "int4", "int2", "fp8", "fp8_block", "nf4", "mxfp4" or "nvfp4".
+    `format` is "int8", "int4", "int2", "fp8", "fp8_block", "fp8_fnuz", "nf4", "mxfp4" or "nvfp4".
     `group_size` values along K share a scale, or all of K if it is None. Each format has a default.
     `symmetric=False` gives each group of integers a zero as well. No gradient reaches `dense`.
 

@@ -35,6 +35,7 @@ RECIPES = {
     "int2": _integers(2, 64),
     "fp8": _Recipe(None, rounding.to_fp8),
     "fp8_block": _Recipe(128, rounding.to_fp8, has_square_blocks=True),
+    "fp8_fnuz": _Recipe(None, partial(rounding.to_fp8, dtype="float8_e4m3fnuz")),
     "nf4": _Recipe(64, rounding.to_nf4),
     "mxfp4": _Recipe(32, rounding.to_mxfp4, has_fixed_groups=True),
     "nvfp4": _Recipe(16, rounding.to_nvfp4, has_fixed_groups=True),

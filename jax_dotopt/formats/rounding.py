@@ -39,9 +39,10 @@ def to_integers_with_zeros(dense: Array, blocks: Blocks, *, bits: int) -> Weight
     return Weight(Scaled(dense.dtype.name, blocks), codes.astype(f"uint{bits}"), scales, zeros)
 
 
-def to_fp8(dense: Array, blocks: Blocks) -> Weight:
-    scales = _scales(_peaks(dense, blocks) / _LARGEST_E4M3, _LARGEST_E4M3, dense.dtype)
-    codes = _saturate(_divide(dense, scales, blocks), _E4M3)
+def to_fp8(dense: Array, blocks: Blocks, *, dtype: Any = _E4M3) -> Weight:
+    largest = float(jnp.finfo(dtype).max)
+    scales = _scales(_peaks(dense, blocks) / largest, largest, dense.dtype)
+    codes = _saturate(_divide(dense, scales, blocks), dtype)
     return Weight(Scaled(dense.dtype.name, blocks), codes, scales)
 
 

@@ -23,6 +23,11 @@ class DType:
         return self.is_float and self.bits == 16
 
     @property
+    def has_negative_zero(self) -> bool:
+        """Then its top bit is nothing but a sign. In the fnuz kinds, that bit alone is NaN."""
+        return self.is_float and self not in (E4M3FNUZ, E5M2FNUZ, E8M0)
+
+    @property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.name)
 
@@ -46,6 +51,8 @@ class DType:
             return self.covers(*other.bounds)
         if not self.is_float or self.significand_bits < other.significand_bits:
             return False
+        if other.has_negative_zero and not self.has_negative_zero:
+            return False
         mine, theirs = (ml_dtypes.finfo(dtype.numpy) for dtype in (self, other))
         reaches_down = float(mine.smallest_subnormal) <= float(theirs.smallest_subnormal)
         return reaches_down and float(mine.max) >= float(theirs.max)
@@ -66,6 +73,6 @@ _INTEGERS = [
     *(DType(f"int{bits}", "signed", bits) for bits in (2, 4, 8, 16, 32)),
     *(DType(f"uint{bits}", "unsigned", bits) for bits in (2, 4, 8, 16, 32)),
 ]
-_FLOATS = (F32, BF16, F16, E4M3, E5M2, E8M0, E2M1)
+_FLOATS = (F32, BF16, F16, E4M3, E5M2, E4M3FNUZ, E5M2FNUZ, E8M0, E2M1)
 DTYPES = {dtype.name: dtype for dtype in (*_FLOATS, BOOL, *_INTEGERS)}
 I32, I8, U8 = (DTYPES[name] for name in ("int32", "int8", "uint8"))

@@ -118,7 +118,7 @@ def bitcast(expr: Expr, dtype: DType) -> Expr:
             return bitcast(source, dtype)
         case Apply("select_n", source_type, (which, *cases)) if source_type.is_float:
             return Apply("select_n", dtype, (which, *(bitcast(case, dtype) for case in cases)))
-        case Apply("neg" | "abs" as operation, source_type, (source,)) if source_type.is_float:
+        case Apply("neg" | "abs" as operation, own_type, (source,)) if own_type.has_negative_zero:
             word, sign = DTYPES[f"uint{dtype.bits}"], 2 ** (dtype.bits - 1)
             name, mask = ("xor", sign) if operation == "neg" else ("and", sign - 1)
             operands = (bitcast(source, word), Constant.of(mask, word))

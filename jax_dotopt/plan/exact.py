@@ -28,6 +28,8 @@ def is_exact_in(expr: Expr, dtype: DType) -> bool:
     expr = without_exact_conversions(expr)
     if dtype.holds(expr.dtype):
         return True
+    if dtype.is_float and expr.dtype.has_negative_zero and not dtype.has_negative_zero:
+        return False
     if (bounds := integer_range(expr)) is not None:
         return dtype.covers(*bounds)
     if isinstance(expr, Constant) and dtype.is_float:

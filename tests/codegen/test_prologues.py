@@ -6,7 +6,6 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
@@ -16,21 +15,30 @@ from jax_dotopt.plan import search
 from support.host import fusing_on_the_host
 from support.prologues import PROLOGUES, Prologue, assert_same_values
 from support.reference import reference
+from support.sampling import on_targets
 
 
-def check(prologue):
+def check(prologue, target="sm_90"):
     arguments = prologue.arguments()
     x = np.ones((1, arguments[0].shape[1]), prologue.dtype)
     scales_stay = mock.patch.object(search, "MOVING_HANDICAP", math.inf)
-    with scales_stay, config.overrides(force=True), fusing_on_the_host() as calls:
+    on_the_host = fusing_on_the_host(arithmetic_of=target)
+    with scales_stay, config.overrides(force=True), on_the_host as calls:
         jax.jit(lambda x, *w: x @ prologue.fn(*w).T)(x, *arguments).block_until_ready()
     (call,) = calls
     assert_same_values(call.left, reference(prologue.fn, *arguments))
 
 
-@pytest.mark.parametrize("name", PROLOGUES)
-def test_every_code_gives_what_jax_gives(name):
-    check(PROLOGUES[name])
+_ON_AMD = (
+    *(f"scaled-{codes}-bfloat16" for codes in ("int8", "uint8", "float8_e4m3fn")),
+    *("nibble_zero-int4-bfloat16", "rounds_each_step", "divided-by-bfloat16"),
+)
+_ON_HOPPER = [name for name in PROLOGUES if "fnuz" not in name or name.startswith("scaled-")]
+
+
+@on_targets(PROLOGUES, sm_90=_ON_HOPPER, gfx942=_ON_AMD, gfx950=["scaled-uint4-bfloat16"])
+def test_every_code_gives_what_jax_gives(name, target):
+    check(PROLOGUES[name], target)
 
 
 def _where(compare):

@@ -11,6 +11,7 @@ from support.weights import QUANTISERS, assert_fused, assert_right_on_the_host, 
 
 E2M1 = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(float)
 E4M3 = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(float)
+FNUZ = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fnuz).astype(float)
 
 # The block, the values that codes stand for, and the code of a block's peak.
 GRIDS = {
@@ -19,6 +20,7 @@ GRIDS = {
     "int2": ((64, 1), np.arange(-1, 2), 1),
     "fp8": ((None, 1), E4M3[np.isfinite(E4M3)], 448),
     "fp8_block": ((128, 128), E4M3[np.isfinite(E4M3)], 448),
+    "fp8_fnuz": ((None, 1), FNUZ[np.isfinite(FNUZ)], 240),
     "nf4": ((64, 1), NF4_LEVELS, 1),
     "mxfp4": ((32, 1), E2M1, None),
     "nvfp4": ((16, 1), E2M1, 6),

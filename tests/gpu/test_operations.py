@@ -6,14 +6,16 @@ import pytest
 
 from jax_dotopt.ir.dtypes import DTYPES
 from jax_dotopt.plan.steps import Address, Launch
+from jax_dotopt.runtime.compiler import compile_kernel
 from jax_dotopt.runtime.launcher import CALL_TARGET, call_attributes, register
 from support.operations import ELEMENT, assert_as_in_jax, kernel_of, operations_on, run_on_codes
 
 
+@pytest.mark.parametrize("target", ["sm_90", "sm_80"])
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
-def test_every_operation_gives_what_jax_gives_on_a_cpu(dtype):
+def test_every_operation_gives_what_jax_gives_on_a_cpu(dtype, target):
     operations = operations_on(dtype)
-    code = kernel_of(operations)
+    code = compile_kernel(kernel_of(operations, target))
     launch = Launch(code.name, (ELEMENT.size // 128, 1, 1), (128, 1, 1), (Address(0), Address(1)))
     register()
     attributes = call_attributes([launch], [code], carry_code=False)

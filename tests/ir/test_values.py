@@ -21,7 +21,7 @@ def test_a_type_holds_another_exactly_when_it_has_all_its_values():
         codes = np.arange(2 if dtype == BOOL else 2**dtype.bits, dtype=f"u{dtype.numpy.itemsize}")
         with np.errstate(invalid="ignore"):
             values = codes.view(dtype.numpy).astype(np.float64)
-        return set(values[~np.isnan(values)].tolist())
+        return set(map(float.hex, values[~np.isnan(values)].tolist()))  # -0.0 is not 0.0
 
     values = {dtype: values_of(dtype) for dtype in DTYPES.values() if dtype.bits <= 16}
     for a, b in itertools.product(values, repeat=2):

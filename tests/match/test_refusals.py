@@ -71,7 +71,7 @@ def test_a_program_is_refused_with_its_reason(fn, reason):
         (Case(n=333), "166.5 bytes apart"),
         (Case(group=8), "groups of 8"),
         (Case(codes="float32", scales=None), "stored as float32"),
-        (Case(codes="float8_e4m3fnuz"), "float8_e4m3fnuz"),
+        (Case(codes="float8_e3m4"), "float8_e3m4"),
         (Case(after=True, k=1024, group=512, zeros="bfloat16"), "blocks of 512"),
     ],
     ids=str,

@@ -11,12 +11,11 @@ from jax.extend.core import Literal
 
 from jax_dotopt.codegen.functions import function
 from jax_dotopt.codegen.scalar import Body, before_packing, decode, encode
-from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.ir.dtypes import BOOL, DTYPES, E2M1, E8M0, I8, I32
 from jax_dotopt.ir.expr import Constant, Load, loads
 from jax_dotopt.ir.index import Axis
 from jax_dotopt.match import elementwise
-from jax_dotopt.runtime.compiler import compile_kernel
 
 ELEMENT = Axis("element", 4096)
 INEXACT = ("exp", "exp2", "log", "log1p", "expm1", "tanh", "logistic", "erf", "pow", "rsqrt")
@@ -183,11 +182,12 @@ def source_of(operations):
     return "\n".join(['#include "numeric.cuh"', "using namespace dotopt;", *lines, ""])
 
 
-def kernel_of(operations):
+def kernel_of(operations, target="sm_90", architecture="sm_90a"):
     entry = f"""extern "C" __global__ void operations(const u32* in, u32* out) {{
       run_element(in, out, {ELEMENT.size}, blockIdx.x * blockDim.x + threadIdx.x);
     }}"""
-    return compile_kernel(KernelSource("operations", source_of(operations) + entry, "sm_90a"))
+    text = "\n".join([*definitions(target), source_of(operations), entry])
+    return KernelSource("operations", text, architecture)
 
 
 def run_on_codes(operations, run):

@@ -55,7 +55,7 @@ def _spellings(dtype):
 
 PROLOGUES = {
     f"{name}-{codes}-{dtype}": Prologue(fn, codes, dtype, scales, zeros)
-    for codes, dtype in itertools.product(CODES, HALVES)
+    for codes, dtype in itertools.product((*CODES, "float8_e4m3fnuz", "float8_e5m2fnuz"), HALVES)
     for name, (fn, scales, zeros) in _spellings(dtype).items()
 }
 
@@ -83,7 +83,10 @@ PROLOGUES |= {
 
 
 def assert_same_values(actual, expected):
-    """Subnormals are unspecified: XLA flushes them on a CPU."""
+    """Subnormals are unspecified: XLA flushes them on a CPU.
+
+    So does the thread that runs a host kernel, even one that would round to the least normal.
+    """
     tiny = np.finfo(np.float32).tiny
-    actual, expected = (np.where(np.abs(v) < tiny, 0, v) for v in (actual, expected))
+    actual, expected = (np.where(np.abs(v) <= tiny, 0, v) for v in (actual, expected))
     np.testing.assert_array_equal(actual, expected)

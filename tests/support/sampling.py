@@ -9,3 +9,14 @@ def sampled(cases):
         pytest.param(case, marks=[pytest.mark.exhaustive] * bool(number % 3))
         for number, case in enumerate(cases)
     ]
+
+
+def on_targets(names, **usual):
+    """Parametrises `name` and `target`. Each target's `usual` names are not `exhaustive`."""
+    cases = [
+        pytest.param(name, target, marks=[pytest.mark.exhaustive] * (name not in chosen))
+        for name in names
+        for target, chosen in usual.items()
+    ]
+    assert all(name in names for chosen in usual.values() for name in chosen)
+    return pytest.mark.parametrize(("name", "target"), cases)

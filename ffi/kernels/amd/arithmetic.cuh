@@ -33,6 +33,17 @@ struct Bf16 {
   static DOTOPT_INLINE float low(u32 pair) { return as_float(pair << 16); }
   static DOTOPT_INLINE float high(u32 pair) { return as_float(pair & 0xffff0000u); }
 
+  // A pair as two floats. An exact result stays so until a word is needed.
+  struct Widened {
+    float first, second;
+
+    DOTOPT_INLINE Widened(float first, float second) : first(first), second(second) {}
+    DOTOPT_INLINE Widened(u32 pair) : first(low(pair)), second(high(pair)) {}
+    DOTOPT_INLINE operator u32() const {
+      return pick_bytes(as_bits(first), as_bits(second), 0x7632);
+    }
+  };
+
 #if DOTOPT_GFX >= 0x950
   static DOTOPT_INLINE u32 pack(float low, float high) { return nearest_bf16_pair(low, high); }
 #else
@@ -46,9 +57,15 @@ struct Bf16 {
   }
 #endif
 
-  static DOTOPT_INLINE u32 add(u32 a, u32 b) { return pack(low(a) + low(b), high(a) + high(b)); }
-  static DOTOPT_INLINE u32 sub(u32 a, u32 b) { return pack(low(a) - low(b), high(a) - high(b)); }
-  static DOTOPT_INLINE u32 mul(u32 a, u32 b) { return pack(low(a) * low(b), high(a) * high(b)); }
+  static DOTOPT_INLINE u32 add(Widened a, Widened b) {
+    return pack(a.first + b.first, a.second + b.second);
+  }
+  static DOTOPT_INLINE u32 sub(Widened a, Widened b) {
+    return pack(a.first - b.first, a.second - b.second);
+  }
+  static DOTOPT_INLINE u32 mul(Widened a, Widened b) {
+    return pack(a.first * b.first, a.second * b.second);
+  }
 };
 
 }  // namespace dotopt

@@ -4,9 +4,6 @@
 
 #include "types.cuh"
 
-// For the rest of the source: HIP would otherwise make one FMA of two written roundings.
-#pragma clang fp contract(off)
-
 DOTOPT_INLINE float fabsf(float value) { return __builtin_fabsf(value); }
 DOTOPT_INLINE float copysignf(float size, float sign) { return __builtin_copysignf(size, sign); }
 DOTOPT_INLINE float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }

@@ -10,7 +10,7 @@ from jax_dotopt.formats.base import VALUE_DTYPES, Blocks
 from jax_dotopt.formats.settings import Settings
 from jax_dotopt.formats.tensors import Checkpoint, Tensor
 
-FP8 = ("float8_e4m3fn", "float8_e5m2")
+FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Call(NamedTuple):
 
 
 @functools.cache
-def _compile(plan):
+def _compile(plan, arithmetic_of):
     pointers = ", ".join(f"({t})at[{i}]" for i, t in enumerate(buffer_types(plan.region).values()))
     arithmetic = plan.layout.problem.arithmetic
     decoders = [
@@ -53,7 +53,7 @@ def _compile(plan):
         f"  host_dot<Config>(buffers, maps, {', '.join(decoders)}, left, right);",
         "}",
     ]
-    return compile_for_host("\n".join(source)).run
+    return compile_for_host("\n".join(source), arithmetic_of).run
 
 
 def _host_map(tensor_map, buffers):
@@ -68,7 +68,7 @@ def _addresses(arrays):
     return np.array([array.ctypes.data for array in arrays], np.uint64)
 
 
-def run_plan(plan, result_type, *arrays):
+def run_plan(plan, result_type, *arrays, arithmetic_of="sm_90"):
     problem = plan.layout.problem
     result = np.full(result_type.shape, 0x55, result_type.dtype)
     buffers = [*map(stored_bytes, arrays), result, np.full(plan.scratch_bytes, 0xFF, np.uint8)]
@@ -78,7 +78,7 @@ def run_plan(plan, result_type, *arrays):
         np.empty((size, problem.left.depth)) for size in (problem.left.extent, problem.columns)
     ]
     passed = (_addresses(buffers), _addresses(maps), *values)
-    _compile(plan)(*(ctypes.c_void_p(argument.ctypes.data) for argument in passed))
+    _compile(plan, arithmetic_of)(*(ctypes.c_void_p(argument.ctypes.data) for argument in passed))
     return Call(values[0], result)
 
 
@@ -116,6 +116,6 @@ def fusing_with(run, *, flag):
         yield _calls
 
 
-def fusing_on_the_host(*, flag=True):
+def fusing_on_the_host(*, flag=True, arithmetic_of="sm_90"):
     """Fuse the dots of programs on the CPU. Yields the list of fused calls that have run."""
-    return fusing_with(run_plan, flag=flag)
+    return fusing_with(functools.partial(run_plan, arithmetic_of=arithmetic_of), flag=flag)

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from jax_dotopt.codegen.source import definitions
 from jax_dotopt.runtime.compiler import kernel_directory
 
 TWINS = Path(__file__).parent
@@ -45,10 +46,29 @@ def compile_library(source, flags, includes):
     return library
 
 
-def compile_for_host(source):
+def _with_arithmetic_of(target, source):
+    """Everything but the arithmetic stays Hopper's."""
+    layer = "amd" if target.startswith("gfx") else "ptx"
+    macros = ("DOTOPT_SM", "DOTOPT_GFX", "DOTOPT_LAYER")
+    lines = [
+        '#include "types.cuh"',
+        *(f'#pragma push_macro("{macro}")\n#undef {macro}' for macro in macros),
+        *definitions(target),
+        f"#define DOTOPT_LAYER(name) DOTOPT_QUOTED({layer}/name.cuh)",
+        '#include "packed.cuh"',
+        *(f'#pragma pop_macro("{macro}")' for macro in macros),
+    ]
+    return "\n".join([*lines, source])
+
+
+def compile_for_host(source, arithmetic_of="sm_90"):
+    source = _with_arithmetic_of(arithmetic_of, source)
     with tempfile.TemporaryDirectory() as folder:
         kernels = kernel_directory()
         for portable in (*kernels.glob("*.cuh"), kernels / "dot/tile.cuh"):  # away from ptx/
             shutil.copy(portable, folder)
         shutil.copytree(kernels / "ampere", Path(folder, "ampere"))
+        Path(folder, "amd").mkdir()
+        for own_source in ("amd/arithmetic.cuh", "amd/scalar.cuh"):
+            shutil.copy(kernels / own_source, Path(folder, own_source))
         return ctypes.CDLL(str(compile_library(source, [], [TWINS, folder])))
