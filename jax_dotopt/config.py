@@ -12,6 +12,8 @@ FUSING_CALL = "dotopt_call"  # the primitive that asks for fusion whatever the f
 RAGGED_DOT = "dotopt_ragged_dot"  # the one behind `ragged_dot`
 KEPT_PLACES = "dotopt_kept_places"  # the one that declares a matrix to be 2:4 sparse
 
+RESULT_ORDERS = ("row-major", "column-major")
+
 _WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("", "0", "false", "no", "off"), False),
@@ -26,7 +28,12 @@ class Overrides:
     swizzle: bool = True
     force: bool = False  # fuse even where the cost model prefers XLA
     tiling: Hashable = None  # a plan.tiling.Tiling, in place of the cost model's
-    plans_for: str | None = None  # an earlier GPU, such as "sm_80", whose kernels are to run here
+    plans_for: str | None = None  # another GPU, such as "sm_80", whose kernels are to run here
+    result_order: str | None = None  # of an MFMA, in place of the one that makes stores vectors
+
+    def __post_init__(self) -> None:
+        if self.result_order not in (None, *RESULT_ORDERS):
+            raise ValueError(f"result_order={self.result_order!r} is not one of {RESULT_ORDERS}.")
 
 
 # These are part of jit's cache keys, so changing them never serves code lowered under old values.

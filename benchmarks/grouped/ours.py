@@ -14,9 +14,8 @@ from jax_dotopt import config
 from jax_dotopt.cli import timing
 from jax_dotopt.cli.checks import fused_calls
 from jax_dotopt.ops.fused import fused_p
-from jax_dotopt.plan.cost import kernel_microseconds
 from jax_dotopt.plan.layout import Layout
-from jax_dotopt.plan.search import candidates
+from jax_dotopt.plan.search import family_of, kernel_microseconds
 from jax_dotopt.plan.tiling import Tiling
 from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.nesting import nested_equations
@@ -45,6 +44,7 @@ def explicit(case: Case) -> Variant:
 def tilings(case: Case, count: int) -> Variants:
     """The planner's choice, then the candidates that it estimates to be next."""
     chosen = _layout(case)
+    candidates = family_of(chosen.target).candidates
     layouts = sorted(candidates(chosen.problem, chosen.target), key=kernel_microseconds)
     # The planner widens the buffers of side values only once it has chosen.
     ranked = dict.fromkeys(_with_side_words(each, chosen.tiling) for each in (chosen, *layouts))

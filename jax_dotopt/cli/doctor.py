@@ -134,10 +134,8 @@ def _device() -> Finding:
         f"{gpu.device_kind}: {target.name}, {target.cores} cores, "
         f"driver for {device.driver_version(gpu)}"
     )
-    if target.is_hopper:
+    if target.has_kernels:
         return Finding(Status.OK, text)
-    if target.is_warp_level:
-        return Finding(Status.NOTE, text, "Only 2:4 weights have kernels for it.")
     return Finding(Status.NOTE, text, "There are no kernels for it: every dot stays with XLA.")
 
 

@@ -1,4 +1,4 @@
-"""The config structs that ffi/kernels/hopper/dot.cuh and prepare.cuh are instantiated with."""
+"""The config structs that the dots of ffi/kernels, and prepare.cuh, are instantiated with."""
 
 from itertools import accumulate
 
@@ -11,15 +11,22 @@ from jax_dotopt.codegen.functions import (
     result_functions,
 )
 from jax_dotopt.codegen.syntax import constants, struct
-from jax_dotopt.ir.dtypes import BF16
+from jax_dotopt.ir.dtypes import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, F16, I8, U8
 from jax_dotopt.ir.expr import loads
 from jax_dotopt.ir.index import Index
+from jax_dotopt.ir.integers import ceil_div
+from jax_dotopt.plan.hopper.layout import HopperLayout
 from jax_dotopt.plan.layout import Layout, Tile
-from jax_dotopt.plan.payload import Payload
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.registers import epilogue_batch
-from jax_dotopt.plan.tiles import GridTile
+from jax_dotopt.plan.tiles import GridTile, PayloadTile, Swizzle
 from jax_dotopt.plan.tiling import Reorder
+from jax_dotopt.plan.warp.layout import WarpLayout
+
+_NUMBERS = {
+    BF16: "kBf16", F16: "kF16", E4M3: "kE4M3", E5M2: "kE5M2", E4M3FNUZ: "kE4M3Fnuz",
+    E5M2FNUZ: "kE5M2Fnuz", I8: "kS8", U8: "kU8",
+}  # fmt: skip
 
 
 def dot_config(plan: Plan) -> list[str]:
@@ -30,6 +37,7 @@ def dot_config(plan: Plan) -> list[str]:
         *struct("Right", _operand(plan, layout.right)),
         _order(layout),
         *_schedule(layout),
+        *_own_constants(layout),
         *result_functions(layout),
         *group_functions(layout.problem),
     ]
@@ -60,25 +68,6 @@ def _order(layout: Layout) -> str:
     return f"using Order = WordOrder<{word_codes}, {left.factor.values}>;"
 
 
-def _reader(payload: Payload, tile: Tile, *, reorders: bool) -> str:
-    """The fastest of dot/readers.cuh that suits the payload."""
-    factor = tile.feed.factor
-    if payload == tile.feed.positions:
-        return "kPositions"
-    if payload.rows_served > 1 and payload.bits < 32:
-        return "kAnyLayout"
-    if payload.depth_contiguous != tile.feed.payloads[0].depth_contiguous:
-        return "kAnyLayout"  # the first payload decides the twist
-    if payload.is_plain_across_rows and payload.bits >= 4:
-        return "kAcrossRows"
-    if payload.bits == 32:
-        return "kWordPairs"
-    if payload.has_words_along_depth and (reorders or payload.bits == factor.dtype.bits):
-        return "kWholeWords"
-    is_plain = payload.depth_contiguous and payload.has_words_along_depth
-    return "kSharedWords" if is_plain and payload.bits == 4 and factor.values == 2 else "kAnyLayout"
-
-
 def _payloads(plan: Plan, tile: Tile) -> list[str]:
     layout, is_left = plan.layout, tile is plan.layout.left
     first_offset = 0 if is_left else layout.left.payload_bytes
@@ -88,7 +77,7 @@ def _payloads(plan: Plan, tile: Tile) -> list[str]:
     lines = []
     for number, (part, offset) in enumerate(zip(tile.payloads, offsets, strict=False)):
         payload = part.payload
-        reader = _reader(payload, tile, reorders=is_left and layout.tiling.reorders)
+        swizzle = layout.swizzle(tile, part) if plan.swizzles_left or not is_left else Swizzle()
         members = constants(
             kNumber=number,
             kMap=number if is_left else len(layout.left.payloads) + number,
@@ -103,13 +92,17 @@ def _payloads(plan: Plan, tile: Tile) -> list[str]:
             kLineBytes=part.line_bytes,
             kPanelWidth=part.panel_width,
             kLoadedLines=part.loaded_lines,
-            kBoxLines=part.box_lines,
-            kSharers=part.sharers,
-            kSwizzled=plan.swizzles_left or not is_left,
-            kReadOnce=is_read_once,
+            kSwizzleShift=swizzle.shift,
+            kSwizzleMask=swizzle.mask,
         )
+        reader = layout.reader(tile, part).value
         members += [f"static constexpr ReaderKind kReader = ReaderKind::{reader};"]
-        members += struct("Array", _array(payload)) if layout.target.is_warp_level else []
+        if layout.target.is_hopper:
+            members += constants(
+                kBoxLines=part.box_lines, kSharers=part.sharers, kReadOnce=is_read_once
+            )
+        else:
+            members += struct("Array", _array(layout, tile, part))
         lines += struct(
             f"Payload{number}", members + payload_functions(payload, layout.problem.batch)
         )
@@ -117,14 +110,33 @@ def _payloads(plan: Plan, tile: Tile) -> list[str]:
     return [*lines, f"using Payloads = List<{names}>;"]
 
 
-def _array(payload: Payload) -> list[str]:
-    line, matrix = payload.byte_strides
-    return [
-        *constants(
-            kLineBytes=payload.line_bytes, kLines=payload.across.run, kMatrices=payload.matrices
-        ),
-        f"static constexpr i64 kLineStride = {line}, kMatrixStride = {matrix};",
-    ]
+def _array(layout: Layout, tile: Tile, part: PayloadTile) -> list[str]:
+    payload, (line, matrix) = part.payload, part.payload.byte_strides
+    feed, is_ragged = tile.feed, layout.problem.groups is not None
+    stored = (payload.along.run * payload.word_bits // 8, payload.across.run)
+    # Tiles that go evenly over a whole array need no checks.
+    counts = ceil_div(feed.extent, tile.extent), layout.steps
+    tiles = counts[::-1] if payload.depth_contiguous else counts
+    is_cut = is_ragged and (tile is layout.right or layout.problem.has_ragged_depth)
+    along, across = (
+        bool(is_cut or course.start or size != count * each)
+        for course, size, count, each in zip(
+            (payload.along, payload.across),
+            stored,
+            tiles,
+            (part.line_bytes, part.lines),
+            strict=True,
+        )
+    )
+    members = constants(
+        kLineBytes=payload.line_bytes,
+        kLines=payload.across.run,
+        kMatrices=payload.matrices,
+        kHasRuns=bool(payload.along.between_runs.terms or payload.across.between_runs.terms),
+        kHasEdgeAlong=along,
+        kHasEdgeAcross=across,
+    )
+    return [*members, f"static constexpr i64 kLineStride = {line}, kMatrixStride = {matrix};"]
 
 
 def _grid(layout: Layout, tile: Tile, grid: GridTile, offset: int) -> list[str]:
@@ -141,9 +153,7 @@ def _grid(layout: Layout, tile: Tile, grid: GridTile, offset: int) -> list[str]:
         kCopies=grid.copies,
         kSpansContiguous=grid.grid.spans_contiguous,
         kWholeBricks=grid.has_whole_bricks,
-        kBricksInFlight=layout.bricks_in_flight(
-            grid, by_consumers=bool(tile.feed.sides.gather) and grid is tile.of_rows
-        ),
+        kBricksInFlight=layout.bricks_in_flight(grid),
     )
     return members + grid_function(tile.feed, grid, layout.problem.batch, tile.of_rows.span_bytes)
 
@@ -153,6 +163,7 @@ def _operand(plan: Plan, tile: Tile) -> list[str]:
     is_left, gather = tile is layout.left, feed.sides.gather
     sides_offset = 0 if is_left else layout.left.side_bytes
     runs_prologue, first = is_left or feed.has_prologue, feed.payloads[0]
+    has_rows_as_lines = runs_prologue and first.depth_contiguous and first.rows_served == 1
     members = constants(
         kExtent=feed.extent,
         kDepth=layout.problem.left.depth,
@@ -163,7 +174,7 @@ def _operand(plan: Plan, tile: Tile) -> list[str]:
         kTerms=feed.factor.terms,
         kHasPrologue=feed.has_prologue,
         kStretch=feed.stretch,
-        kTwisted=runs_prologue and first.depth_contiguous and first.rows_served == 1,
+        kTwisted=has_rows_as_lines and not layout.target.is_amd,  # whose swizzle does that job
         kHasTable=feed.table is not None,
         kTableHasPairs=bool(feed.table and feed.table.pair_dtype),
         kTableOffset=layout.table_offset,
@@ -176,6 +187,7 @@ def _operand(plan: Plan, tile: Tile) -> list[str]:
     depths = _grid(layout, tile, tile.of_depths, sides_offset + tile.ring_row_bytes)
     return [
         *members,
+        f"static constexpr Number kNumber = Number::{_NUMBERS[feed.factor.dtype]};",
         *_payloads(plan, tile),
         *(prologue_functions(feed, layout.problem.batch) if runs_prologue else []),
         *struct("RowSides", rows),
@@ -185,10 +197,7 @@ def _operand(plan: Plan, tile: Tile) -> list[str]:
 
 def _schedule(layout: Layout) -> list[str]:
     problem, tiling = layout.problem, layout.tiling
-    producer_registers, consumer_registers = layout.registers
     return constants(
-        kIsWarpLevel=layout.target.is_warp_level,
-        kMultipliesBf16=problem.arithmetic.left.dtype == BF16,
         kBatches=problem.batch.size,
         kStages=tiling.stages,
         kDepthGroups=tiling.depth_groups,
@@ -199,26 +208,36 @@ def _schedule(layout: Layout) -> list[str]:
         kGroups=problem.groups.count if problem.groups else 0,
         kGroupsOffset=layout.groups_offset,
         kDepthAlignment=layout.depth_alignment,
-        kNarrowColumns=layout.narrow_columns,
         kEpilogueBatch=epilogue_batch(problem),
         kBlockDepth=layout.block_depth,
-        kBlocksByHalves=tiling.by_halves,
         kBlockTermRounds=not problem.block_is_proportional,
-        kDrainsEachStage=tiling.drains,
-        kRightIsPrepared=layout.prepares_right,
         kReordersInTile=tiling.reorder is Reorder.IN_TILE,
         kStoresQuads=layout.stores_quads,
         kQuadsOfColumns=layout.has_quads_of_columns,
-        kProducerRegisters=producer_registers,
-        kConsumerRegisters=consumer_registers,
         kStageBytes=layout.stage_bytes,
         kSideBuffers=layout.side_buffers,
         kSideDepth=layout.side_depth,
         kSideRingOffset=layout.side_ring_offset,
-        kSideBufferBytes=layout.side_buffer_bytes,
-        kConvertedOffset=layout.converted_offset,
         kPartialSumsOffset=layout.partial_sums_offset,
-        kPartialSumsReuseRing=layout.partial_sums_reuse_ring,
         kSharedBytes=layout.shared_bytes,
         kControlOffset=layout.control_offset,
+    )
+
+
+def _own_constants(layout: Layout) -> list[str]:
+    """Those that only one of the two kernels has."""
+    if isinstance(layout, WarpLayout):
+        return constants(kSwapsMfmaOperands=layout.swaps_mfma_operands)
+    assert isinstance(layout, HopperLayout)
+    producer_registers, consumer_registers = layout.registers
+    return constants(
+        kNarrowColumns=layout.narrow_columns,
+        kBlocksByHalves=layout.tiling.by_halves,
+        kDrainsEachStage=layout.tiling.drains,
+        kRightIsPrepared=layout.prepares_right,
+        kProducerRegisters=producer_registers,
+        kConsumerRegisters=consumer_registers,
+        kSideBufferBytes=layout.side_buffer_bytes,
+        kConvertedOffset=layout.converted_offset,
+        kPartialSumsReuseRing=layout.partial_sums_reuse_ring,
     )

@@ -6,8 +6,9 @@ from typing import Any
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jax_dotopt.codegen.hopper import generate
+from jax_dotopt.codegen.dot import generate
 from jax_dotopt.ops.custom_call import lower_steps
+from jax_dotopt.plan.hopper.layout import HopperLayout
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.runtime.compiler import CodeObject, CompileError, compile_kernel
 
@@ -18,8 +19,10 @@ fused_p.def_abstract_eval(lambda *_, result, **__: result)
 
 def check_registers(plan: Plan, code: CodeObject) -> None:
     """Consumers wait for registers from their block's pool: for ever, if it is too small."""
+    if not isinstance(plan.layout, HopperLayout):
+        return
     producer, consumer = plan.layout.registers
-    planned = plan.layout.tiling.launch_registers
+    planned = plan.layout.launch_registers
     if consumer > producer and f"Used {planned} registers" not in code.log:
         raise CompileError(f"{code.name} was not given the {planned} registers that it relies on")
 

@@ -1,14 +1,14 @@
 """The types in which the tensor cores can multiply a dot's operands."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from jax_dotopt.ir.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I32, U8, DType
+from jax_dotopt.ir.dtypes import BF16, E4M3, E4M3FNUZ, E5M2, E5M2FNUZ, F16, F32, I8, I32, U8, DType
 from jax_dotopt.ir.expr import Expr, largest_sum
 from jax_dotopt.ir.region import Refusal
 from jax_dotopt.plan.exact import is_exact_in, narrowed
 
-FP8 = (E4M3, E5M2)
+FP8 = (E4M3, E5M2, E4M3FNUZ, E5M2FNUZ)
 INSTRUCTION_BITS = 256  # of each operand, along K
 
 
@@ -52,12 +52,17 @@ class Arithmetic:
         return self.left.dtype in FP8
 
 
-def arithmetics(left: Expr, right: Expr, depth: int, *, precise: bool) -> Iterator[Arithmetic]:
+def arithmetics(
+    left: Expr, right: Expr, depth: int, byte_types: Container[DType], *, precise: bool
+) -> Iterator[Arithmetic]:
     """Those that meet the contract for sums of `depth` products, the fastest first."""
     if not (left.dtype.is_float or right.dtype.is_float):
-        yield from _for_integers(left, right, depth)
+        yield from _for_integers(left, right, depth, byte_types)
         return
-    if left.dtype in FP8 and right.dtype in FP8 and not precise:
+    if (
+        all(each.dtype in FP8 and each.dtype in byte_types for each in (left, right))
+        and not precise
+    ):
         yield Arithmetic(Factor(left.dtype), Factor(right.dtype))
     # fp8 codes become f16 in one instruction.
     for half in (F16, BF16) if left.dtype in FP8 else (BF16, F16):
@@ -72,10 +77,15 @@ def arithmetics(left: Expr, right: Expr, depth: int, *, precise: bool) -> Iterat
     yield Arithmetic(Factor(BF16, left_terms), Factor(BF16, right_terms))
 
 
-def _for_integers(left: Expr, right: Expr, depth: int) -> Iterator[Arithmetic]:
+def _for_integers(
+    left: Expr, right: Expr, depth: int, byte_types: Container[DType]
+) -> Iterator[Arithmetic]:
     types = [next((t for t in (I8, U8) if is_exact_in(expr, t)), None) for expr in (left, right)]
     if types[0] is None or types[1] is None:
         raise Refusal("an integer operand may need more than 8 bits")
-    yield Arithmetic(Factor(types[0]), Factor(types[1]))
+    if is_native := all(each in byte_types for each in types):
+        yield Arithmetic(Factor(types[0]), Factor(types[1]))
     if F32.covers(0, largest_sum(left, right, depth)):
         yield Arithmetic(Factor(BF16), Factor(BF16))
+    elif not is_native:
+        raise Refusal("this GPU cannot multiply unsigned bytes, and float32 cannot hold their sums")

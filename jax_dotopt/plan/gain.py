@@ -1,21 +1,21 @@
-"""Whether a kernel would beat what XLA does with the same dot on an H100."""
+"""Whether a kernel would beat what XLA does with the same dot."""
 
 import math
 
 from jax_dotopt.ir.expr import Sum
 from jax_dotopt.ir.groups import group_count
 from jax_dotopt.ir.region import FusedDot, Operand, Refusal
-from jax_dotopt.plan.cost import kernel_microseconds, slowest
+from jax_dotopt.plan.cost import slowest
 from jax_dotopt.plan.exact import without_exact_conversions
 from jax_dotopt.plan.layout import Layout
+from jax_dotopt.plan.search import kernel_microseconds
+from jax_dotopt.plan.target import HOPPER
+from jax_dotopt.plan.warp.cost import tensor_cycles
 
 # The gain on a plain dot is smaller than the cost model's error, so its limits are measured ones.
 # At one column XLA reduces instead of multiplying, which is as fast.
 PLAIN_COLUMNS = range(2, 64)
 PLAIN_BYTES = 16 * 2**20
-
-# The estimates are for Hopper. With so few rows, reading the weight bounds a dot on any GPU.
-WARP_LEVEL_COLUMNS = 128
 
 # XLA may compute a prologue of 16-bit values for nothing, in the kernel that produces them.
 WIDE_WEIGHT_SHARE = 0.7
@@ -23,7 +23,7 @@ NARROW_WEIGHT_SHARE = 0.98  # a smaller gain is within the error of the estimate
 # Whether gathered groups are in order shows only at run time.
 UNORDERED_SLOWDOWN = 1.5
 
-# XLA's rates, for a microsecond.
+# XLA's rates on an H100, for a microsecond.
 _LAUNCH = 3.3
 _DRAM_BYTES = 3.1e6
 _ELEMENTWISE_BYTES = 2.3e6
@@ -39,9 +39,12 @@ def check_gain(layout: Layout, dot: FusedDot, uses: float) -> None:
     problem, left = layout.problem, layout.problem.left
     if problem.right.sparsity:
         raise Refusal("XLA is as fast: a 2:4 weight would have to be expanded in memory")
-    if layout.target.is_warp_level and problem.columns > WARP_LEVEL_COLUMNS and not dot.groups:
-        raise Refusal(f"on {layout.target.name} only up to {WARP_LEVEL_COLUMNS} rows are fused")
     is_lean = left.bits < 16 or left.is_sparse or dot.groups
+    if not layout.target.is_proven and not (is_lean and _is_memory_bound(layout)):
+        raise Refusal(
+            f"{layout.target.name} has not been measured, so it takes only quantised, sparse or"
+            " ragged dots that are bound by memory"
+        )
     if is_lean or left.has_prologue or dot.block:
         ours, theirs = kernel_microseconds(layout), xla_microseconds(layout, dot, uses)
         ours *= UNORDERED_SLOWDOWN if left.sides.gather else 1
@@ -59,6 +62,15 @@ def check_gain(layout: Layout, dot: FusedDot, uses: float) -> None:
             f"XLA is as fast for a plain dot, unless one operand has {PLAIN_COLUMNS[0]} to"
             f" {PLAIN_COLUMNS[-1]} rows and the other is {PLAIN_BYTES >> 20} MiB or more"
         )
+
+
+def _is_memory_bound(layout: Layout) -> bool:
+    """By the GPU's nominal rates. Then reading fewer bytes gains, whatever else does not."""
+    problem, rates = layout.problem, layout.target.rates
+    products = problem.batches * problem.left.extent * problem.columns * problem.left.depth
+    products *= problem.groups.share if problem.groups else 1
+    multiplying = tensor_cycles(layout, products) / (rates.cores * rates.cycles)
+    return multiplying <= layout.workloads[0].dram_bytes / rates.dram_bytes
 
 
 def xla_microseconds(layout: Layout, dot: FusedDot, uses: float) -> float:
@@ -89,7 +101,8 @@ def xla_microseconds(layout: Layout, dot: FusedDot, uses: float) -> float:
     if problem.has_ragged_depth:  # it is mostly the writing of a matrix for every group
         written = results * problem.output.expr.dtype.bits / 8
     streaming = reading + (value_bytes * activations + written) / _DRAM_BYTES
-    return _LAUNCH + slowest(streaming, 2 * results * dot.k / rate) + passes
+    working = slowest(streaming, 2 * results * dot.k / rate) + passes
+    return _LAUNCH + working * HOPPER.dram_bytes / layout.target.rates.dram_bytes
 
 
 def _pass(moved_bytes: float) -> float:

@@ -1,5 +1,6 @@
-"""A tiling applied to a problem: its grid, shared memory and registers."""
+"""A tiling applied to a problem: its grid and shared memory, as far as all kernels agree."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
@@ -7,22 +8,22 @@ from math import gcd
 from jax_dotopt.ir.groups import group_count
 from jax_dotopt.ir.integers import ceil_div, power_of_two, round_up
 from jax_dotopt.plan.feed import Feed
-from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem
-from jax_dotopt.plan.registers import registers_needed, share_registers
+from jax_dotopt.plan.problem import QUAD_ROWS, Problem
+from jax_dotopt.plan.readers import Reader, choose_reader
+from jax_dotopt.plan.registers import registers_needed
 from jax_dotopt.plan.sides import SHARED_SPAN, Grid
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiles import BRICK, GridTile, PayloadTile
+from jax_dotopt.plan.tiles import BRICK, GridTile, PayloadTile, Swizzle
 from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Reorder, Tiling
 from jax_dotopt.plan.workload import Workload, workloads
 
-RESERVED_SHARED_BYTES = 1024  # by the driver, for each block
+RESERVED_SHARED_BYTES = 1024  # by NVIDIA's driver, for each block
 PAIR_TABLE_BYTES = 256 * 32 * 4  # every two codes, for each lane
 SINGLE_TABLE_BYTES = 16 * 4
 MOST_BRICKS_IN_FLIGHT = 16
 TRADED_COLUMNS = 16
+QUAD_BYTES = 16  # of sums
 STARTING_TILES = 0.5  # what a block takes to start, as a share of a tile's time
-WIDE_COLUMNS = 64  # below this the prologue, and not the instruction, sets the pace
-HALF_PASS_DEPTH = 128  # the most whose 8-bit fragments fit in registers beside one half's sums
 
 
 @dataclass(frozen=True)
@@ -50,19 +51,14 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(ABC):
     problem: Problem
     tiling: Tiling
     target: Target
 
     @property
     def prepares_right(self) -> bool:
-        in_place = self.problem.right_in_place
-        if in_place is None or self.tiling.reorder is Reorder.BY_COPY:
-            return True
-        payload = in_place.payloads[0]
-        has_plain_lines = payload.depth_contiguous and not payload.along.between_runs.terms
-        return self.target.is_warp_level and not has_plain_lines
+        return self.problem.right_in_place is None or self.tiling.reorder is Reorder.BY_COPY
 
     @property
     def _right_feed(self) -> Feed:
@@ -95,17 +91,23 @@ class Layout:
             starts = self.side_depth if starts_at_zero else depth
             of_rows = _grid_tile(sides.of_rows, extent, depth, self.side_depth, starts)
         if sides.of_rows.facing == self.problem.left.operand.free:
-            of_rows = replace(of_rows, copies=self.tiling.rows // WARPGROUP_ROWS)
+            of_rows = replace(of_rows, copies=ceil_div(self.tiling.rows, WARPGROUP_ROWS))
         of_depths = _grid_tile(sides.of_depths, self.side_depth, extent, extent, extent)
         payloads = [PayloadTile(each, extent, payload_depth, sharers) for each in feed.streamed]
         return Tile(feed, extent, tuple(payloads), of_rows, of_depths)
 
+    def reader(self, tile: Tile, part: PayloadTile) -> Reader:
+        reorders = tile is self.left and self.tiling.reorders
+        return choose_reader(part.payload, tile.feed, self.target, reorders=reorders)
+
+    @abstractmethod
+    def swizzle(self, tile: Tile, part: PayloadTile) -> Swizzle: ...
+
     @property
     def has_quads_of_columns(self) -> bool:
-        """Whether lanes trade their sums, to store four adjacent columns as a vector."""
-        problem, tiling = self.problem, self.tiling
-        can_trade = tiling.parts == 1 and tiling.columns % TRADED_COLUMNS == 0
-        can_trade &= not problem.has_ragged_columns
+        """Whether a lane gets the sums of four adjacent columns, to store them as a vector."""
+        problem = self.problem
+        can_trade = self.tiling.columns % TRADED_COLUMNS == 0 and not problem.has_ragged_columns
         return can_trade and problem.quad_axis == problem.right.free and not problem.converts_right
 
     @property
@@ -115,10 +117,7 @@ class Layout:
     @property
     def narrow_columns(self) -> int:
         """Of a second main loop, for a group that has few columns in a tile; or 0."""
-        problem, columns = self.problem, self.tiling.columns
-        is_simple = not (problem.block or problem.left.sides.gather)
-        has_one = problem.has_ragged_columns and is_simple and columns >= WIDE_COLUMNS
-        return round_up(columns // 4, 16) if has_one else 0
+        return 0
 
     @property
     def depth_alignment(self) -> int:
@@ -172,11 +171,8 @@ class Layout:
         return max(min([depth * power_of_two(self.block_steps), *limits]), depth)
 
     @property
-    def side_buffers(self) -> int:
-        if not self.side_buffer_bytes:
-            return 0
-        filled_once = self.side_depth >= self.block_steps * self.tiling.depth
-        return 1 if filled_once and self.clusters == self.tiles else 2
+    @abstractmethod
+    def side_buffers(self) -> int: ...
 
     @property
     def row_tiles(self) -> int:
@@ -206,12 +202,10 @@ class Layout:
     def steps(self) -> int:
         return ceil_div(self.problem.left.depth, self.tiling.depth)
 
-    @cached_property
+    @property
+    @abstractmethod
     def resident_clusters(self) -> int:
-        blocks = self.tiling.cluster_blocks
-        # Further blocks of a core also use the cores that whole clusters leave over.
-        further = (self.tiling.blocks_per_core - 1) * self.target.cores // blocks
-        return self.target.resident_clusters[blocks - 1] + further
+        """How many tiles are worked on at once."""
 
     @property
     def stays_resident(self) -> bool:
@@ -244,22 +238,17 @@ class Layout:
         """In a typical run."""
         return self.waves_of(self.workloads[0])
 
-    # Shared memory holds: the stages (left payloads, right payload), the converted right operand,
-    # the table of codes, the gathered side values, the buffers of side values (left, right),
-    # partial sums, control words, and the table of groups.
+    # Shared memory holds: the stages (left payloads, right payload), the table of codes, the
+    # gathered side values, the buffers of side values (left, right), control words, and the table
+    # of groups. Each kernel has its own place for partial sums.
 
     @cached_property
     def stage_bytes(self) -> int:
         return self.left.payload_bytes + self.right.payload_bytes
 
     @property
-    def converted_offset(self) -> int:
-        return self.tiling.stages * self.stage_bytes
-
-    @property
-    def table_offset(self) -> int:
-        converted = 2 * self.tiling.columns * self.tiling.depth * self.problem.converts_right
-        return self.converted_offset + converted
+    @abstractmethod
+    def table_offset(self) -> int: ...
 
     @property
     def gathered_offset(self) -> int:
@@ -280,99 +269,78 @@ class Layout:
         return self.side_ring_offset + self.side_buffers * self.side_buffer_bytes
 
     @property
-    def _partial_sums_bytes(self) -> int:
-        if self.tiling.parts == 1:
-            return 0
-        quads = min(self.tiling.columns, self.problem.columns) * self.tiling.rows // 4
-        return 16 * self.tiling.parts * ceil_div(quads, self.tiling.split)
+    def partial_sum_quads(self) -> int:
+        """In one part of a tile."""
+        return min(self.tiling.columns, self.problem.columns) * self.tiling.rows // QUAD_ROWS
 
     @property
-    def _control_bytes(self) -> int:
-        """As `Control` and `Ring` lay them out in pipeline.cuh, and then the table."""
-        return 8 * (2 + 3 * (self.tiling.stages + self.side_buffers)) + self._groups_bytes
+    @abstractmethod
+    def partial_sums_offset(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def control_offset(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def _control_bytes(self) -> int: ...
+
+    @property
+    def groups_offset(self) -> int:
+        return self.control_offset + self._control_bytes
 
     @property
     def _groups_bytes(self) -> int:
         return 8 * (self.problem.groups.count + 1) if self.problem.groups else 0
 
-    @property
-    def groups_offset(self) -> int:
-        return self.control_offset + self._control_bytes - self._groups_bytes
-
     def _shared_for_each(self, blocks_per_core: int) -> int:
-        core_bytes = self.target.shared_bytes + RESERVED_SHARED_BYTES
-        return core_bytes // blocks_per_core - RESERVED_SHARED_BYTES
+        reserved = 0 if self.target.is_amd else RESERVED_SHARED_BYTES
+        return (self.target.shared_bytes + reserved) // blocks_per_core - reserved
 
     @property
     def _shared_limit(self) -> int:
         return self._shared_for_each(self.tiling.blocks_per_core)
 
     @property
-    def partial_sums_reuse_ring(self) -> bool:
-        """Reuse costs a barrier across the cluster, so it is for when there is no room."""
-        apart = self._ring_end + self._partial_sums_bytes + self._control_bytes
-        return not self.stays_resident and apart > self._shared_limit
-
-    @property
-    def partial_sums_offset(self) -> int:
-        return 0 if self.partial_sums_reuse_ring else self._ring_end
-
-    @property
-    def control_offset(self) -> int:
-        return max(self._ring_end, self.partial_sums_offset + self._partial_sums_bytes)
-
-    @property
     def shared_bytes(self) -> int:
         """Enough to keep one more block off the core, where it would leave another core idle."""
         crowds_out = self._shared_for_each(self.tiling.blocks_per_core + 1) + 1
-        return max(self.control_offset + self._control_bytes, crowds_out)
+        return max(self.groups_offset + self._groups_bytes, crowds_out)
+
+    @property
+    def split_scratch_bytes(self) -> int:
+        """For the partial sums of blocks, if they meet in global memory."""
+        return 0
+
+    @property
+    @abstractmethod
+    def threads(self) -> int: ...
 
     @cached_property
     def _registers_needed(self) -> int:
         return registers_needed(self.problem, self.tiling)
 
-    @property
-    def registers(self) -> tuple[int, int]:
-        if self.target.is_warp_level:
-            return self.tiling.launch_registers, self.tiling.launch_registers
-        return share_registers(self._registers_needed, self.tiling)
+    @abstractmethod
+    def _side_registers(self, *, is_gathered: bool) -> int:
+        """That a thread has for loading side values, beside their addresses."""
 
-    def bricks_in_flight(self, tile: GridTile, *, by_consumers: bool) -> int:
-        """For each thread, whose registers must also hold the addresses."""
-        spare = self.registers[1] // 2 if by_consumers else self.registers[0] - 24
+    def bricks_in_flight(self, tile: GridTile) -> int:
+        spare = self._side_registers(is_gathered=tile.is_gathered)
         in_flight = min(max(spare // max(tile.brick_registers, 1), 1), MOST_BRICKS_IN_FLIGHT)
         return 1 << in_flight.bit_length() - 1
-
-    @property
-    def _suits_warps(self) -> bool:
-        problem, tiling = self.problem, self.tiling
-        is_plain = not (tiling.reorders or problem.converts_right or problem.has_ragged_depth)
-        return is_plain and problem.left.factor.values == 2 and tiling.drains
 
     @property
     def fits(self) -> bool:
         problem, tiling = self.problem, self.tiling
         if self.block_depth and tiling.slice_depth % self.block_depth:
             return False
-        if tiling.cluster_blocks > len(self.target.resident_clusters) or not self.resident_clusters:
-            return False
-        if self.target.is_warp_level and not self._suits_warps:
-            return False
         return (
             (problem.can_reorder or not tiling.reorders)
             and (problem.can_reorder_in_tile or tiling.reorder is not Reorder.IN_TILE)
-            and (not tiling.by_halves or problem.block_is_proportional)
-            and (not tiling.by_halves or tiling.slice_depth <= HALF_PASS_DEPTH)
             and (not problem.left.sides.of_rows.facing or SHARED_SPAN % tiling.columns == 0)
-            and (tiling.sharers == 1 or tiling.parts == 1)
-            # With only two groups of wgmmas to a stage, ptxas reuses registers still in flight.
-            and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and tiling.split <= (1 if problem.has_ragged_depth else self.steps)
-            and (tiling.stages > 1 or tiling.drains or self.total_steps == 1)
-            and (tiling.drains or not problem.converts_right)
             and all(tile.fits for tile in (*self.left.payloads, *self.right.payloads))
             and self.shared_bytes <= self._shared_limit
-            and self._registers_needed <= self.registers[1]
         )
 
 

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from jax_dotopt.config import Overrides
-from jax_dotopt.ir.expr import Apply, walk
+from jax_dotopt.config import RESULT_ORDERS, Overrides
 from jax_dotopt.ir.integers import ceil_div
 from jax_dotopt.ir.region import Refusal, Region
-from jax_dotopt.plan.arithmetic import FP8
 from jax_dotopt.plan.gain import check_gain
-from jax_dotopt.plan.layout import Layout
+from jax_dotopt.plan.layout import QUAD_BYTES, Layout
 from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem, problems
-from jax_dotopt.plan.search import best_layout
+from jax_dotopt.plan.search import best_layout, family_of
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
 from jax_dotopt.plan.swap import (
     KEPT_FOR_SCALES,
@@ -26,8 +24,9 @@ from jax_dotopt.plan.swap import (
 from jax_dotopt.plan.target import Target
 from jax_dotopt.plan.tiles import PayloadTile
 from jax_dotopt.plan.tiling import Tiling
+from jax_dotopt.plan.warp.layout import WarpLayout
 
-PREPARE_THREADS = 256
+HELPER_THREADS = 256  # in a block of the kernels before and after the dot
 _MANY_THREADS = 2**17  # enough to fill a GPU
 
 _Option = tuple[Sides, list[Problem]]
@@ -39,10 +38,22 @@ class Plan:
     sides: Sides
     layout: Layout
     swizzles_left: bool
+    result_order: str | None = None  # of the sums that an MFMA leaves side by side in a lane
+
+    @property
+    def reason(self) -> str:
+        if not isinstance(self.layout, WarpLayout) or self.result_order is None:
+            return self.sides.reason
+        how = "swapped" if self.layout.swaps_mfma_operands else "as they are"
+        return f"{self.sides.reason}; the MFMA's result is {self.result_order}, its operands {how}"
 
     @property
     def scratch_bytes(self) -> int:
-        """For the prepared right operand. It is the call's last result."""
+        """For the prepared right operand, then partial sums. It is the call's last result."""
+        return self.prepared_bytes + self.layout.split_scratch_bytes
+
+    @property
+    def prepared_bytes(self) -> int:
         problem, copy = self.layout.problem, self.layout.problem.right_prepared
         size = problem.batches * copy.extent * copy.depth * copy.bits // 8
         return size if self.layout.prepares_right else 0
@@ -51,11 +62,11 @@ class Plan:
     def prepared_run(self) -> int:
         """The depth that a thread prepares. A long run loads vectors; a short one is done soon."""
         factor = self.layout.problem.arithmetic.right
-        chunks = self.scratch_bytes * 8 // (factor.dtype.bits * factor.terms * CHUNK_DEPTH)
+        chunks = self.prepared_bytes * 8 // (factor.dtype.bits * factor.terms * CHUNK_DEPTH)
         return CHUNK_DEPTH if chunks >= _MANY_THREADS else 4 * factor.values
 
     def steps(self, kernels: Sequence[str]) -> list[Launch]:
-        """`kernels` names the dot's kernel, then the preparing one if the plan has it."""
+        """`kernels` names the dot's, any that prepares for it, and any that adds up its splits."""
         layout, tiling = self.layout, self.layout.tiling
         buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
         maps = [
@@ -63,23 +74,30 @@ class Plan:
             for tile in layout.left.payloads
         ]
         maps += [_tensor_map(t, swizzled=True, long_lines=False) for t in layout.right.payloads]
-        has_tma, launches = not layout.target.is_warp_level, []
-        if self.scratch_bytes:
+
+        def helper(kernel: str, threads: int, scratch: Address) -> Launch:
+            grid = (ceil_div(threads, HELPER_THREADS), 1, 1)
+            return Launch(kernel, grid, (HELPER_THREADS, 1, 1), (scratch, *buffers))
+
+        before, after = [], []
+        if self.prepared_bytes:
             factor = layout.problem.arithmetic.right
             run_bytes = self.prepared_run * factor.terms * factor.dtype.bits // 8
-            grid = (ceil_div(self.scratch_bytes // run_bytes, PREPARE_THREADS), 1, 1)
-            arguments = (Address(len(buffers)), *buffers)
-            launches.append(Launch(kernels[1], grid, (PREPARE_THREADS, 1, 1), arguments))
-        dot = Launch(
-            kernels[0],
-            grid=(layout.clusters * tiling.cluster_blocks, 1, 1),
-            block=(tiling.threads, 1, 1),
-            arguments=(*(each if has_tma else each.address for each in maps), *buffers),
-            shared_bytes=layout.shared_bytes,
-            cluster=(tiling.cluster_blocks, 1, 1),
-            dependent=bool(launches) and has_tma,
-        )
-        return [*launches, dot]
+            before = [helper(kernels[1], self.prepared_bytes // run_bytes, Address(len(buffers)))]
+        grid, block = (layout.clusters * tiling.cluster_blocks, 1, 1), (layout.threads, 1, 1)
+        if layout.target.is_hopper:
+            cluster, arguments = (tiling.cluster_blocks, 1, 1), (*maps, *buffers)
+            dot = Launch(
+                kernels[0], grid, block, arguments, layout.shared_bytes, cluster, bool(before)
+            )
+            return [*before, dot]
+        sources = [each.address for each in maps]
+        if layout.split_scratch_bytes:
+            sources.append(Address(len(buffers), self.prepared_bytes))
+            quads = layout.split_scratch_bytes // (QUAD_BYTES * tiling.split)
+            after = [helper(kernels[-1], quads, sources[-1])]
+        dot = Launch(kernels[0], grid, block, (*sources, *buffers), layout.shared_bytes)
+        return [*before, dot, *after]
 
 
 @lru_cache(maxsize=1024)
@@ -90,54 +108,66 @@ def plan_region(
 
     `uses` says for each operand how many times XLA would read a prologue that it computed once.
     """
-    target = target.standing_in_for(overrides.plans_for) if overrides.plans_for else target
-    check_target(region, target)
+    target = target.standing_in_for(overrides.plans_for)
+    check_target(target)
     (dot,) = region.dots
-    options = _ragged_options(region) if dot.groups else _options(region, target, overrides)
+    options = _ragged_options(region, target) if dot.groups else _options(region, target, overrides)
     forms = [form for _, each in options for form in each]
-    if isinstance(overrides.tiling, Tiling):
-        layouts = (Layout(problem, overrides.tiling, target) for problem in forms)
-        layout = next((layout for layout in layouts if layout.fits), None)
-        if layout is None:
-            raise Refusal(f"{overrides.tiling} does not fit this dot")
-    else:
-        layout = best_layout(forms, target)
+    layout = _choose_layout(forms, target, overrides)
     is_swapped = layout.problem.right.free == dot.lhs.free
     sides = next(sides for sides, _ in options if sides.swapped == is_swapped)
+    order = None
+    if isinstance(layout, WarpLayout) and target.is_amd:
+        layout, order = _with_result_order(layout, sides, overrides.result_order)
     if not overrides.force:
         check_gain(layout, dot, uses[sides.swapped])
-    return Plan(region, sides, layout, overrides.swizzle)
+    return Plan(region, sides, layout, overrides.swizzle, order)
 
 
-def check_target(region: Region, target: Target) -> None:
-    (dot,), (output,) = region.dots, region.outputs
-    if target.is_hopper:
-        return
-    if not target.is_warp_level:
+def check_target(target: Target) -> None:
+    if not target.has_kernels:
         raise Refusal(f"there is no kernel for {target.name}")
-    if not (dot.lhs.sparsity or dot.rhs.sparsity):
-        raise Refusal(f"there is no kernel for {target.name}, except for 2:4 weights")
-    nodes = (node for expr in (dot.lhs.expr, dot.rhs.expr, output.expr) for node in walk(expr))
-    if any(isinstance(node, Apply) and node.dtype in FP8 for node in nodes):
-        raise Refusal(f"the kernel for {target.name} cannot round to fp8")
+
+
+def _choose_layout(forms: Sequence[Problem], target: Target, overrides: Overrides) -> Layout:
+    if not isinstance(overrides.tiling, Tiling):
+        return best_layout(forms, target)
+    layouts = (family_of(target).layout(problem, overrides.tiling, target) for problem in forms)
+    if layout := next((layout for layout in layouts if layout.fits), None):
+        return layout
+    raise Refusal(f"{overrides.tiling} does not fit this dot")
+
+
+def _with_result_order(layout: WarpLayout, sides: Sides, wanted: str | None) -> tuple[Layout, str]:
+    """An order is named for the dot as written. Each of the two swaps transposes it."""
+    row_major, column_major = RESULT_ORDERS
+    if wanted:
+        layout = replace(layout, forced_swap=sides.swapped != (wanted == row_major))
+    order = row_major if layout.swaps_mfma_operands != sides.swapped else column_major
+    if wanted not in (None, order):
+        raise Refusal(f"the MFMA's result can only be {order} for this dot")
+    return layout, order
 
 
 def _options(region: Region, target: Target, overrides: Overrides) -> list[_Option]:
     (dot,) = region.dots
     sides = choose_sides(dot, target) if overrides.swap else SWITCHED_OFF
-    options = [(sides, problems(region, swapped=sides.swapped, converts_right=not overrides.swap))]
+    converts = target.is_hopper and not overrides.swap
+    options = [(sides, problems(region, target, swapped=sides.swapped, converts_right=converts))]
     if sides.swapped and may_keep_sides(dot, target):
         with suppress(Refusal):
-            kept = problems(region, swapped=False, converts_right=False)
+            kept = problems(region, target, swapped=False, converts_right=False)
             options.append((KEPT_FOR_SCALES, [form for form in kept if form.right_in_place]))
     return options
 
 
-def _ragged_options(region: Region) -> list[_Option]:
+def _ragged_options(region: Region, target: Target) -> list[_Option]:
     options, refusals = [], []
     for sides in ragged_sides(region.dots[0]):
         try:
-            options.append((sides, problems(region, swapped=sides.swapped, converts_right=False)))
+            options.append(
+                (sides, problems(region, target, swapped=sides.swapped, converts_right=False))
+            )
         except Refusal as refusal:
             refusals.append(refusal)
     if not options:

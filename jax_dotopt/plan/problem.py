@@ -25,6 +25,7 @@ from jax_dotopt.plan.payload import Payload
 from jax_dotopt.plan.sides import SIDE_SPAN, Grid, block_sides
 from jax_dotopt.plan.sparsity import compressed, with_positions
 from jax_dotopt.plan.sums import summed_in
+from jax_dotopt.plan.target import Target
 
 QUAD_ROWS = 4
 CHUNK_DEPTH = 32
@@ -112,7 +113,9 @@ class Problem:
         return None
 
 
-def problems(region: Region, *, swapped: bool, converts_right: bool) -> list[Problem]:
+def problems(
+    region: Region, target: Target, *, swapped: bool, converts_right: bool
+) -> list[Problem]:
     """Raises Refusal if there is none. `converts_right` keeps a right prologue in the kernel."""
     (dot,), (output,) = region.dots, region.outputs
     if dot.k < SIDE_SPAN:
@@ -130,9 +133,8 @@ def problems(region: Region, *, swapped: bool, converts_right: bool) -> list[Pro
         """In the fastest arithmetic that it can have."""
         depth = product.block.depth if product.block else dot.k
         try:
-            options = list(
-                arithmetics(product.left.expr, product.right.expr, depth, precise=dot.precise)
-            )
+            exprs = product.left.expr, product.right.expr
+            options = list(arithmetics(*exprs, depth, target.byte_types, precise=dot.precise))
         except Refusal as refusal:
             yield refusal
             return

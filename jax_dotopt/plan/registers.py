@@ -1,16 +1,13 @@
-"""How many registers a consumer needs, and how a block's are shared out."""
+"""How many registers a thread needs for multiplying."""
 
 from jax_dotopt.ir.expr import loads
 from jax_dotopt.plan.payload import Payload
 from jax_dotopt.plan.problem import Problem
-from jax_dotopt.plan.tiling import MAX_REGISTERS, Tiling
+from jax_dotopt.plan.tiling import Tiling
 
-PRODUCER_REGISTERS = 56
-LEAN_PRODUCER_REGISTERS = 40
 SIDE_REGISTERS = 8  # a quad of values, and their converted forms
 GROUP_REGISTERS = 4
 POSITION_REGISTERS = 8
-HEADROOM_REGISTERS = 28  # with fewer to spare, the consumers take some from the producer
 
 
 def registers_needed(problem: Problem, tiling: Tiling) -> int:
@@ -47,13 +44,3 @@ def epilogue_batch(problem: Problem) -> int:
     axes = problem.left.operand.free, problem.right.free
     full_loads = sum(all(map(load.span, axes)) for load in loads(problem.output.expr))
     return 8 if full_loads <= 1 else 4
-
-
-def share_registers(needed: int, tiling: Tiling) -> tuple[int, int]:
-    """For a thread of the producer, and for one of a consumer."""
-    even = tiling.launch_registers
-    producer = LEAN_PRODUCER_REGISTERS if tiling.by_halves else PRODUCER_REGISTERS
-    if needed + HEADROOM_REGISTERS <= even or not producer < even < MAX_REGISTERS:
-        return even, even
-    spare = (even - producer) // tiling.consumer_warpgroups // 8 * 8
-    return (producer, min(even + spare, MAX_REGISTERS)) if spare else (even, even)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
+from typing import NamedTuple
 
 from jax_dotopt.ir.expr import Load
 from jax_dotopt.ir.index import Axis
@@ -18,6 +19,13 @@ ALL_BANKS_BYTES = 128
 SPAN_PADDING = 16  # puts the spans of one position in different banks
 GATHERED_PADDING = 32  # what two quads read, so that groups share all of their banks or none
 BRICK = FOUR  # side values that a thread loads together
+
+
+class Swizzle(NamedTuple):
+    """An offset in a tile is flipped by the bits of `offset >> shift & mask`."""
+
+    shift: int = 0
+    mask: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,11 @@ class PayloadTile:
     def panel_width(self) -> int:
         run = self.payload.line_bytes if self.payload.along.between_runs.terms else 0
         return gcd(self.line_bytes, run, WIDEST_SWIZZLE)
+
+    @property
+    def tma_swizzle(self) -> Swizzle:
+        """Eight lines put the same 16 bytes in different banks, as wgmma and ldmatrix need."""
+        return Swizzle(3, self.panel_width - 16)
 
     @property
     def loaded_lines(self) -> int:

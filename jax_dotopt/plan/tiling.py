@@ -1,19 +1,16 @@
-"""The free choices of the Hopper kernel."""
+"""The free choices of a kernel."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-WARPGROUP_LANES = 128
 WARPGROUP_ROWS = 128
-CORE_REGISTERS = 65536
-MAX_REGISTERS = 232
 
 
 class Reorder(Enum):
     """Where the right operand's K is permuted, to suit a left operand that is packed along K."""
 
     NONE = auto()
-    IN_TILE = auto()  # by a producer warp, in shared memory
+    IN_TILE = auto()  # by a producer warp in shared memory, or by each warp as it loads the tile
     BY_COPY = auto()  # by the kernel that prepares it in scratch memory
 
 
@@ -23,13 +20,13 @@ class Tiling:
     columns: int
     depth: int
     stages: int
-    depth_groups: int = 1  # warpgroups that share rows, each with a slice of every stage's depth
-    split: int = 1  # blocks of a cluster that share a tile, each with a range of K
+    depth_groups: int = 1  # sets of warps that share rows, each with a slice of every stage's depth
+    split: int = 1  # blocks that share a tile, each with a range of K
     blocks_per_core: int = 1
-    drains: bool = False  # finish and free each stage before the next one is awaited
+    drains: bool = False  # on Hopper: finish and free each stage before the next is awaited
     reorder: Reorder = Reorder.NONE
-    sharers: int = 1  # blocks of a cluster that take tiles side by side, and load the left one once
-    by_halves: bool = False  # go through a block of K once for each half of the rows
+    sharers: int = 1  # on Hopper: blocks that take tiles side by side, and load the left one once
+    by_halves: bool = False  # on Hopper: go through a block of K once for each half of the rows
     side_words: int = 8  # for each row of a buffer of side values
 
     @property
@@ -41,14 +38,6 @@ class Tiling:
         return self.reorder is not Reorder.NONE
 
     @property
-    def consumer_warpgroups(self) -> int:
-        return self.rows // WARPGROUP_ROWS * self.depth_groups
-
-    @property
-    def threads(self) -> int:
-        return (1 + self.consumer_warpgroups) * WARPGROUP_LANES
-
-    @property
     def slice_depth(self) -> int:
         return self.depth // self.depth_groups
 
@@ -56,7 +45,3 @@ class Tiling:
     def parts(self) -> int:
         """How many partial sums each element of the result has."""
         return self.split * self.depth_groups
-
-    @property
-    def launch_registers(self) -> int:
-        return min(CORE_REGISTERS // (self.threads * self.blocks_per_core) // 8 * 8, MAX_REGISTERS)

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, Var
 
-from jax_dotopt.codegen.hopper import generate
+from jax_dotopt.codegen.dot import generate
 from jax_dotopt.codegen.source import KernelSource
 from jax_dotopt.config import Overrides
 from jax_dotopt.ir.region import Refusal, Region
@@ -90,9 +90,10 @@ class DotFuser:
         primitive = sharded_p if partition else fused_p
         call = equation_like(dot, primitive, match.arguments, match.result, **params)
         self.calls[match.positions[-1]] = call
-        sides = kernel.plan.sides
-        reason = "; ".join(map(str, filter(None, (sides.reason, left_out, partition))))
-        return DotReport(dot.source_info, operands, reason, sides.swapped, kernel.sources)
+        plan = kernel.plan
+        reason = "; ".join(map(str, filter(None, (plan.reason, left_out, partition))))
+        facts = plan.sides.swapped, kernel.sources, plan.result_order
+        return DotReport(dot.source_info, operands, reason, *facts)
 
     def _choose(self, position: int) -> tuple[_Choice, str]:
         """And what of the work around the dot is left to XLA, if any had to be."""
@@ -126,7 +127,7 @@ class DotFuser:
     def _plan(self, position: int) -> _Choice:
         match = self.recall.match(self.graph, position)
         dot, region, partition = self.graph.eqns[position], match.region, None
-        check_target(region, self.kernels.target)
+        check_target(self.kernels.target)
         if shardings := self._shardings(dot):
             match, partition = divide(self.graph, self.recall, position, match, shardings)
             region = partition.shard.region

@@ -15,6 +15,7 @@ class DotReport:
     reason: str  # for the choice of sides if it is fused, else for leaving it with XLA
     swapped: bool = False
     sources: tuple[KernelSource, ...] = field(default=(), repr=False)  # the dot's kernel first
+    result_order: str | None = None  # of an MFMA: "row-major" or "column-major"
 
     @property
     def source(self) -> str:

@@ -112,7 +112,7 @@ class Rewriter:
         """The graph of the jaxpr once its scans save no prologue, and that jaxpr."""
         graph = Body(jaxpr, preamble, can_hold_constants=scope.can_hold_constants)
         own = [graph.eqns[place] for place in graph.own_places()]
-        if graph.has_symbolic_sizes or not self.target.is_hopper:
+        if graph.has_symbolic_sizes or not self.target.has_kernels:
             return graph, jaxpr
         if (eqns := without_saved_prologues(graph, own)) is None:
             return graph, jaxpr

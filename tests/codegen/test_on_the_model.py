@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jax_dotopt.codegen.hopper import generate
+from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.tiling import Reorder, Tiling
 from support.cases import REORDERED, TILINGS, Case
@@ -29,7 +29,7 @@ CASES = [
     (Case(m=32, x_stored="km"), "keep, 1, 1, 1;"),
     (Case(m=3, k=77, scales="channel"), "kRightIsPrepared = 1"),
     (Case(swap=False, k=576, group=64, n=288), "kDrainsEachStage = 1"),
-    (Case(swizzle=False), "kSwizzled = 0"),
+    (Case(swizzle=False), "kSwizzleMask = 0"),
     (Case(m=100, k=352, n=288, group=32, after=True), "kBlockDepth = 32"),
     *((case, f"kSplit = {case.tiling.split}") for case in TILINGS[::3]),
     *((case, "ReaderKind::kWholeWords") for case in REORDERED if case.m < 100),

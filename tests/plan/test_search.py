@@ -69,13 +69,13 @@ def plan_of(fn, arguments, target):
 
 
 def assert_the_gpu_can_hold(plan, target):
-    launch, tiling = plan.steps(["dot", "reorder"])[-1], plan.layout.tiling
+    launch, layout = plan.steps(["dot", "reorder"])[-1], plan.layout
     assert launch.shared_bytes <= target.shared_bytes
     assert launch.grid[0] % launch.cluster[0] == 0
     assert target.resident_clusters[launch.cluster[0] - 1] > 0
     producer, consumer = plan.layout.registers
-    pool = tiling.launch_registers * (1 + tiling.consumer_warpgroups)
-    assert producer + consumer * tiling.consumer_warpgroups <= pool  # or setmaxnreg never returns
+    pool = layout.launch_registers * (1 + layout.consumer_warpgroups)
+    assert producer + consumer * layout.consumer_warpgroups <= pool  # or setmaxnreg never returns
     for tensor_map in launch.arguments[:2]:
         assert max(tensor_map.box) <= 256
         assert tensor_map.box[0] in (32, 64, 128)

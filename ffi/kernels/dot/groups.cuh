@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dot/span.cuh"
-#include "ptx/memory.cuh"
+#include DOTOPT_LAYER(memory)
 #include "scan.cuh"
 
 namespace dotopt {

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "dot/results.cuh"
-#include "hopper/pipeline.cuh"
+#include "dot/schedule.cuh"
+#include "dot/seat.cuh"
 
 namespace dotopt {
 

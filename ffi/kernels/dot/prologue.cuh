@@ -1,4 +1,4 @@
-// Runs an operand's prologue in registers, for one warp's 32 rows of one slice of a stage.
+// Runs an operand's prologue in registers, for one warp's rows of one slice of a stage.
 #pragma once
 
 #include "dot/readers.cuh"
@@ -6,7 +6,7 @@
 
 namespace dotopt {
 
-// The registers for one wgmma's depth.
+// The registers for one instruction's depth.
 template <class Feed>
 struct Fragment {
   u32 parts[2][kQuadRows][Feed::kTerms];
@@ -24,7 +24,7 @@ struct Fragment {
   }
 };
 
-// A warpgroup's share of one stage.
+// A depth group's share of one stage.
 struct Slice {
   u32 stage, side_buffer;
   u32 side_depth;  // of the stage, within what the side buffer covers
@@ -68,7 +68,7 @@ class Prologue {
     fetch(0);
   }
 
-  // Converts one wgmma's depth of the slice, which must have been fetched.
+  // Converts one instruction's depth of the slice, which must have been fetched.
   template <bool kOrdered = true, class Buffers>
   DOTOPT_INLINE void convert(Fragment<Feed>& fragment, const Buffers& buffers, Slice slice,
                              u32 depth) {

@@ -1,34 +1,12 @@
-// From a tile of stored codes to the lanes that wgmma wants them in, with no repacking.
-//
-// A reader is made for a warp's first row and first depth. load(address, depth) fetches a chunk of
-// 32 rows by 32 of depth; codes(slot, depth) is then one register of the part at that depth.
+// The readers that serve every target. An instruction layer has those that depend on it.
 #pragma once
 
-#include "dot/lanes.cuh"
-#include "dot/tile.cuh"
-#include "ptx/warpgroup.cuh"
+#include "dot/reader.cuh"
+#include DOTOPT_LAYER(readers)
 
 namespace dotopt {
 
-template <class Feed, class Payload, ReaderKind kKind = Payload::kReader,
-          u32 kValues = Feed::kValues, bool kNibbles = Payload::kBits == 4>
-struct Reader;
-
-// A quad of nibbles is one 16-bit element, so the transposing load delivers it as it is.
-template <class Feed, class Payload>
-struct Reader<Feed, Payload, ReaderKind::kAcrossRows, 2, true> {
-  const u32 offset;
-  u32 words[4];
-
-  DOTOPT_INLINE Reader(u32 row, u32 depth, Lane lane)
-      : offset(Tile<Payload>::offset(row, depth + lane.index)) {}
-  DOTOPT_INLINE void load(u32 address, u32 depth) {
-    load_matrices_transposed(words, Tile<Payload>::step(address, 0, depth));
-  }
-  DOTOPT_INLINE Codes codes(u32 slot, u32 depth) const { return {words[depth / 8 % 4], 4 * slot}; }
-};
-
-// A wider quad is whole words, loaded from each of the pair's two lines.
+// A quad of bytes or wider codes is whole words, loaded from each of the pair's two lines.
 template <class Feed, class Payload>
 struct Reader<Feed, Payload, ReaderKind::kAcrossRows, 2, false> {
   static constexpr u32 kBits = Payload::kBits, kQuadWords = kBits / 8;
@@ -52,31 +30,6 @@ struct Reader<Feed, Payload, ReaderKind::kAcrossRows, 2, false> {
     if constexpr (kBits == 32) return {words[part][0][word], 0, words[part][1][word]};
     const u32 selector = (kBits == 8 ? 0x4400 : 0x5410) + 0x1111 * byte;
     return {pick_bytes(words[part][0][word], words[part][1][word], selector)};
-  }
-};
-
-// With four values to a register, lines eight apart would share banks. So the last two lanes of a
-// quad load their second two lines first, and the selector that interleaves them swaps them back.
-DOTOPT_INLINE u32 first_of_four_lines(u32 pair) { return 4 * pair + pair / 2 * 2; }
-
-template <class Feed, class Payload>
-struct Reader<Feed, Payload, ReaderKind::kAcrossRows, 4, true> {
-  const u32 offset, selector;
-  u32 words[4];
-
-  static DOTOPT_INLINE u32 line(Lane lane) {
-    const u32 matrix = lane.index / 8, within = lane.index % 8;
-    return matrix / 2 * 16 + (first_of_four_lines(within / 2) ^ matrix % 2 * 2) + within % 2;
-  }
-  DOTOPT_INLINE Reader(u32 row, u32 depth, Lane lane)
-      : offset(Tile<Payload>::offset(row, depth + line(lane))),
-        selector(lane.pair < 2 ? 0x6420 : 0x2064) {}
-  DOTOPT_INLINE void load(u32 address, u32 depth) {
-    load_matrices_transposed(words, Tile<Payload>::step(address, 0, depth));
-  }
-  DOTOPT_INLINE Codes codes(u32 slot, u32 depth) const {
-    const u32* two = &words[depth / 16 % 2 * 2];
-    return {pick_bytes(two[0], two[1], selector + slot / 2 * 0x1111), slot % 2 * 4};
   }
 };
 
@@ -105,25 +58,30 @@ struct Reader<Feed, Payload, ReaderKind::kAcrossRows, 4, false> {
   }
 };
 
-// A lane takes whole words along the depth. If its codes are as wide as the values, that is
-// wgmma's order. If they are narrower it is WordOrder, which the right operand must be in too.
+// A lane takes whole words along the depth. If its codes are as wide as the values, that is the
+// instruction's order. If they are narrower it is WordOrder, which the right operand must be in
+// too.
 template <class Feed, class Payload, u32 kValues, bool kNibbles>
 struct Reader<Feed, Payload, ReaderKind::kWholeWords, kValues, kNibbles> {
   static constexpr u32 kWordCodes = 32 / Payload::kBits, kWordParts = kWordCodes / kValues;
   static constexpr u32 kRunDepth = 4 * kWordCodes;  // what the words of a quad's lanes cover
-  // Where rows are lines, two slots by two parts are one wgmma's operand as they stand.
+  // Where rows are lines, two slots by two parts are one instruction's operand as they stand.
   static constexpr u32 kLoadSlots = Payload::kDepthContiguous && kWordParts == 1 ? 2 : 4;
   static constexpr u32 kLoadDepth = 4 / kLoadSlots * kRunDepth;
   const u32 offset;
   u32 words[kChunkDepth / kLoadDepth][kQuadRows / kLoadSlots][4];
 
+  using Words = FourWords<Payload>;
+  static DOTOPT_INLINE Element word(u32 number) {
+    return {number % kLoadSlots, number / kLoadSlots * kRunDepth};
+  }
   static DOTOPT_INLINE u32 first_offset(u32 row, u32 depth, Lane lane) {
     if constexpr (!Payload::kDepthContiguous) {
       return Tile<Payload>::offset(row + kQuadRows * lane.quad, depth + kWordCodes * lane.pair);
     }
-    const u32 quad = lane.index % 8, matrix = lane.index / 8;
-    return Tile<Payload>::offset(row + (first_slot_row<Feed>(quad) ^ matrix % kLoadSlots),
-                                 depth + matrix / kLoadSlots * kRunDepth);
+    return Words::first_offset(lane, [&](u32 quad, u32 number) -> Element {
+      return {row + (first_slot_row<Feed>(quad) ^ word(number).free), depth + word(number).depth};
+    });
   }
   DOTOPT_INLINE Reader(u32 row, u32 depth, Lane lane) : offset(first_offset(row, depth, lane)) {}
   DOTOPT_INLINE void load(u32 address, u32 depth) {
@@ -133,7 +91,7 @@ struct Reader<Feed, Payload, ReaderKind::kWholeWords, kValues, kNibbles> {
       for (u32 slot = 0; slot < kQuadRows; slot += kLoadSlots) {
         u32* to = words[within / kLoadDepth][slot / kLoadSlots];
         const u32 from = Tile<Payload>::step(address, slot, depth + within);
-        Payload::kDepthContiguous ? load_matrices(to, from) : load_shared<4>(to, from);
+        Payload::kDepthContiguous ? Words::load(to, from, word) : load_shared<4>(to, from);
       }
     }
   }
@@ -144,8 +102,8 @@ struct Reader<Feed, Payload, ReaderKind::kWholeWords, kValues, kNibbles> {
   }
 };
 
-// Nibbles along the depth, in wgmma's own order. A lane needs one byte of every word, so a quad's
-// lanes all load the same.
+// Nibbles along the depth, in the instruction's own order. A lane needs one byte of every word, so
+// a quad's lanes all load the same.
 template <class Feed, class Payload>
 struct Reader<Feed, Payload, ReaderKind::kSharedWords, 2, true> {
   const u32 offset, selector;
@@ -188,22 +146,6 @@ struct Reader<Feed, Payload, ReaderKind::kWordPairs, 2, false> {
   DOTOPT_INLINE Codes codes(u32 slot, u32 depth) const {
     return {words[slot][depth / 8 % 4][0], 0, words[slot][depth / 8 % 4][1]};
   }
-};
-
-// The positions of a 2:4 operand's kept values. The sparse instruction takes those of a part from
-// one lane of a quad, with two slots to a register, and that is how they are stored.
-template <class Feed, class Payload>
-struct Reader<Feed, Payload, ReaderKind::kPositions, 2, false> {
-  const u32 offset;
-  u32 words[2];
-
-  DOTOPT_INLINE Reader(u32 row, u32 depth, Lane lane)
-      : offset(Tile<Payload>::offset(row + kQuadRows * lane.quad,
-                                     depth + kPartDepth<Feed> * lane.pair)) {}
-  DOTOPT_INLINE void load(u32 address, u32 depth) {
-    load_shared<2>(words, Tile<Payload>::step(address, 0, depth));
-  }
-  DOTOPT_INLINE Codes codes(u32 slot, u32) const { return {rising_positions(words[slot / 2])}; }
 };
 
 // Any width up to 16 bits, and any packing. A code's place is the lane's own XOR a constant, so the

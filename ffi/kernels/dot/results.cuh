@@ -3,7 +3,7 @@
 
 #include "dot/lanes.cuh"
 #include "dot/span.cuh"
-#include "ptx/memory.cuh"
+#include DOTOPT_LAYER(memory)
 
 namespace dotopt {
 

@@ -1,8 +1,8 @@
-// Which block computes what. The producer and the consumers walk the same list of work.
+// Which block computes what. All of its warps walk the same list of work.
 #pragma once
 
 #include "dot/groups.cuh"
-#include "ptx/warpgroup.cuh"
+#include DOTOPT_LAYER(shuffle)
 
 namespace dotopt {
 
@@ -15,7 +15,7 @@ struct Work {
 };
 
 // The blocks of a cluster either split one tile's depth, or take tiles side by side that share
-// their left operand.
+// their left operand. Only on Hopper does the hardware know of clusters.
 //
 // In a ragged dot each group has its own run of columns or of depth. A share of work is a column of
 // tiles in the first case and a whole matrix in the second, and an empty group has none. Each batch
@@ -53,6 +53,12 @@ class Schedule {
   static DOTOPT_INLINE bool has_work() { return !kIsRagged || first_tile() < tiles(); }
   static DOTOPT_INLINE Work first() { return work(first_tile()); }
 
+  static DOTOPT_INLINE Work work(u32 number) {
+    if constexpr (kIsRagged) return of_group(number);
+    const u32 batch = Config::kBatches > 1 ? number / kBatchTiles : 0;
+    return in_matrix(number, batch, number - batch * kBatchTiles, kColumnTiles);
+  }
+
   // The same, worked out anew, so that it takes no registers through the main loop.
   static DOTOPT_INLINE Work again(Work known) {
     pin(known.tile);
@@ -84,12 +90,6 @@ class Schedule {
   static DOTOPT_INLINE u32 tiles() {
     if constexpr (kIsRagged) return Groups<Config>::shares() * kShareTiles;
     return Config::kBatches * kBatchTiles;
-  }
-
-  static DOTOPT_INLINE Work work(u32 number) {
-    if constexpr (kIsRagged) return of_group(number);
-    const u32 batch = Config::kBatches > 1 ? number / kBatchTiles : 0;
-    return in_matrix(number, batch, number - batch * kBatchTiles, kColumnTiles);
   }
 
   static DOTOPT_INLINE Work in_matrix(u32 number, u32 batch, u32 tile, u32 column_tiles) {

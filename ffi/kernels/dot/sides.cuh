@@ -11,8 +11,9 @@
 
 #include "dot/lanes.cuh"
 #include "dot/schedule.cuh"
-#include "ptx/memory.cuh"
-#include "ptx/warpgroup.cuh"
+#include DOTOPT_LAYER(memory)
+#include DOTOPT_LAYER(shuffle)
+#include DOTOPT_LAYER(sums)
 
 namespace dotopt {
 
@@ -129,18 +130,7 @@ DOTOPT_INLINE void fill_row_sides(u32 to, const Buffers& buffers, u32 row, u32 a
       to, buffers, row, across, thread, [](u32 at) { return at ^ twist<Feed>(at / kQuadRows); });
 }
 
-// A lane's sums are in two of every eight columns. Their side values are stored together, so that
-// one load gets kTogether of them.
-template <class Right>
-struct ColumnOrder {
-  static constexpr u32 kTogether = Right::kTileExtent % 16 ? 2 : 4, kRun = 4 * kTogether;
-
-  static DOTOPT_INLINE u32 place(u32 column) {
-    return column / kRun * kRun + column % 8 / 2 * kTogether + column % kRun / 8 * 2 + column % 2;
-  }
-};
-
-// Fills one buffer of the ring for both operands, from `depth` on.
+// Fills one buffer for both operands, from `depth` on.
 template <class Config, u32 kThreads, class Buffers>
 DOTOPT_INLINE void fill_sides(u32 to, const Buffers& buffers, Work work, u32 depth, u32 thread) {
   using Left = typename Config::Left;
@@ -161,7 +151,7 @@ DOTOPT_INLINE void fill_sides(u32 to, const Buffers& buffers, Work work, u32 dep
       placed.facing = smaller(work.row + copy * kWarpgroupRows, Left::kExtent - 1);
       Sides<Columns>::template fill<kThreads, false>(to + copy * Sides<Columns>::kCopyBytes, placed,
                                                      work.column, depth, thread,
-                                                     ColumnOrder<Right>::place);
+                                                     SumOrder<Config>::side_place);
     }
   }
 }

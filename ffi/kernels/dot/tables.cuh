@@ -1,8 +1,9 @@
 // Tables in shared memory that a prologue indexes at run time.
 #pragma once
 
+#include "dot/schedule.cuh"
+#include "dot/seat.cuh"
 #include "dot/sides.cuh"
-#include "hopper/pipeline.cuh"
 
 namespace dotopt {
 
@@ -11,23 +12,24 @@ namespace dotopt {
 // the sixteen fall in different banks as they are.
 template <class Feed>
 class CodeTable {
-  static constexpr u32 kCodes = 16;
+  static constexpr u32 kCodes = 16, kBanks = 32;
 
  public:
   DOTOPT_INLINE CodeTable(u32 shared, Lane lane)
-      : first_(shared + Feed::kTableOffset + (Feed::kTableHasPairs ? lane.index * 4 : 0)) {}
+      : first_(shared + Feed::kTableOffset + (Feed::kTableHasPairs ? lane.index % kBanks * 4 : 0)) {
+  }
 
   template <u32 kThreads, class Buffers>
   static DOTOPT_INLINE void fill(u32 shared, const Buffers& buffers, u32 thread) {
     const u32 table = shared + Feed::kTableOffset;
     const u32 own = Feed::table_entry(buffers, thread % kCodes);
     if constexpr (Feed::kTableHasPairs) {
-      constexpr u32 kVectors = kWarpLanes / 4;  // in an entry
+      constexpr u32 kVectors = kBanks / 4;  // in an entry
 #pragma unroll
       for (u32 first = 0; first < kCodes * kCodes * kVectors; first += kThreads) {
         const u32 vector = first + thread, entry = vector / kVectors;
-        const u32 pair = pick_bytes(__shfl_sync(~0u, own, entry % kCodes),
-                                    __shfl_sync(~0u, own, entry / kCodes), 0x5410);
+        const u32 pair =
+            pick_bytes(from_lane(own, entry % kCodes), from_lane(own, entry / kCodes), 0x5410);
         store_shared(table + vector * 16, {pair, pair, pair, pair});
       }
     } else if (thread < kCodes) {
@@ -37,7 +39,7 @@ class CodeTable {
 
   // One mask serves every code of a word, and dp4a picks two and scales them into an address.
   DOTOPT_INLINE u32 pair(Codes codes) const {
-    constexpr u32 kLowWeight = kWarpLanes * 4 / kCodes, kHighWeight = kWarpLanes * 4;
+    constexpr u32 kLowWeight = kBanks * 4 / kCodes, kHighWeight = kBanks * 4;
     const u32 turn = codes.shift % 8;
     const u32 times_16 =
         (turn < 4 ? codes.word << (4 - turn) : codes.word >> (turn - 4)) & 0xf0f0f0f0;
@@ -61,13 +63,13 @@ class CodeTable {
 };
 
 // Side values that are gathered by a run-time index for each depth, such as GPTQ's g_idx. The table
-// holds those of every group for the tile's rows. Returns whether the index is constant over each
-// span, in which case the main loop reads the table once a span instead of once for every depth.
+// holds those of every group for the tile's rows. Returns whether this thread's share of the index
+// is constant over each span. If all are, the main loop reads the table once a span instead of once
+// for every depth.
 template <class Config, class Buffers>
 DOTOPT_INLINE bool gather_sides(u32 shared, const Buffers& buffers, Work work, Seat<Config> seat) {
   using Left = typename Config::Left;
   constexpr u32 kThreads = Seat<Config>::kThreads, kInFlight = 8;
-  named_barrier_sync(kConsumersBarrier, kThreads);  // the previous tile's table is done with
   u32 thread = seat.thread();
   pin(thread);  // or the index's addresses are kept from tile to tile, which spills
   fill_row_sides<Left, kThreads>(shared, buffers, work.row, 0, thread);
@@ -81,7 +83,7 @@ DOTOPT_INLINE bool gather_sides(u32 shared, const Buffers& buffers, Work work, S
                  Left::group(buffers, depth / Left::kOrderedSpan * Left::kOrderedSpan);
     }
   }
-  return __all_sync(~0u, named_barrier_all(kConsumersBarrier, kThreads, ordered));  // as uniform
+  return ordered;
 }
 
 }  // namespace dotopt

@@ -6,9 +6,7 @@
 // adjacent rows.
 #pragma once
 
-#include "ampere/copy.cuh"
 #include "packed.cuh"
-#include "ptx/memory.cuh"
 
 namespace dotopt {
 
@@ -36,77 +34,48 @@ struct Tile {
     return plain_bit(free, depth) / 8;
   }
 
+  // The target's swizzle: some of an offset's bits flip lower ones.
+  static DOTOPT_INLINE constexpr u32 swizzled(u32 plain) {
+    return plain ^ (plain >> Payload::kSwizzleShift & Payload::kSwizzleMask);
+  }
+
   // Of the aligned 32 bits that hold the element.
   static DOTOPT_INLINE constexpr u32 offset(u32 free, u32 depth) {
-    constexpr u32 kSwizzledBits = Payload::kSwizzled ? kWidth - 16 : 0;
-    const u32 plain = plain_bit(free, depth) / 32 * 4;
-    return plain ^ (plain >> 3 & kSwizzledBits);
+    return swizzled(plain_bit(free, depth) / 32 * 4);
+  }
+
+  static DOTOPT_INLINE constexpr u32 offset_in_line(u32 line, u32 byte) {
+    return swizzled(byte / kWidth * kPanelBytes + line * kWidth + byte % kWidth);
   }
 
   // The address of the element whose coordinates are those at `address` XOR the given constants.
   // The swizzle is linear over XOR, so this costs one instruction at most. Beyond the swizzle's
   // period the two must share no bit, and the step folds into the load's immediate offset.
   static DOTOPT_INLINE u32 step(u32 address, u32 free, u32 depth) {
-    const u32 distance = offset(free, depth);
+    return step(address, offset(free, depth));
+  }
+
+  static DOTOPT_INLINE u32 step(u32 address, u32 distance) {
     return (address ^ distance % kSwizzlePeriod) + distance / kSwizzlePeriod * kSwizzlePeriod;
   }
 
-  // TMA fills what lies outside the array with zero bytes, and is slow at it. So lines that no
-  // tile has are not loaded at all: what stays in them reaches only sums that are never stored.
-  // Blocks that share the tile take turns, and each box goes to all of them.
-  template <class Source>
-  static DOTOPT_INLINE void load(u32 stage, const Source* source, u32 outer, u32 free, u32 depth,
-                                 Barrier done) {
+  // Where the tile at (`free`, `depth`) starts in its array.
+  struct Origin {
+    u32 word, line;
+
+    // As TMA counts, of a place in the tile of matrix `outer`.
+    DOTOPT_INLINE Corner corner(u32 outer, u32 byte, u32 lines) const {
+      Corner at = Payload::corner(word + byte * 8 / kWordBits, line + lines);
+      at.outer += at.outer < 0 ? 0 : outer;
+      return at;
+    }
+  };
+
+  static DOTOPT_INLINE Origin origin(u32 free, u32 depth) {
     free /= Payload::kRowsServed;
     (Payload::kPackedAlongDepth ? depth : free) /= Payload::kPackCount;
-    const u32 first_line = Payload::kDepthContiguous ? free : depth;
-    const u32 first_word = Payload::kDepthContiguous ? depth : free;
-    u32 box = 0;
-#pragma unroll
-    for (u32 line = 0; line < Payload::kLoadedLines; line += Payload::kBoxLines) {
-#pragma unroll
-      for (u32 byte = 0; byte < Payload::kLineBytes; byte += kWidth, ++box) {
-        if (box % Payload::kSharers != blockIdx.x % Payload::kSharers) continue;
-        Corner at = Payload::corner(first_word + byte * 8 / kWordBits, first_line + line);
-        at.outer += at.outer < 0 ? 0 : outer;
-        fetch(stage + Payload::kTileOffset + byte / kWidth * kPanelBytes + line * kWidth, source,
-              at, done);
-      }
-    }
+    return Payload::kDepthContiguous ? Origin{depth, free} : Origin{free, depth};
   }
-
- private:
-  static DOTOPT_INLINE void fetch(u32 to, const TensorMap* map, Corner at, Barrier done) {
-    load_box<Payload::kReadOnce, Payload::kSharers>(to, *map, at.byte, at.line, at.outer, done);
-  }
-  static DOTOPT_INLINE void fetch(u32 to, const u8* array, Corner at, Barrier) {
-    copy_box<Payload>(to, array, at);
-  }
-};
-
-// All the payloads of an operand, for one tile of the result.
-template <class Payloads>
-class Tiles;
-
-template <class... Payloads>
-class Tiles<List<Payloads...>> {
- public:
-  static constexpr u32 kLoadedBytes = ((Payloads::kLoadedLines * Payloads::kLineBytes) + ...);
-
-  template <class Buffers>
-  DOTOPT_INLINE explicit Tiles(const Buffers& buffers) : outer_{Payloads::outer(buffers)...} {}
-
-  // A source is a tensor map, for one lane, or before Hopper an array's first byte, for a warp.
-  template <class Source>
-  DOTOPT_INLINE void load(u32 stage, const Source* const* sources, u32 free, u32 depth,
-                          Barrier done) const {
-    (Tile<Payloads>::load(stage, sources[Payloads::kMap], outer_[Payloads::kNumber], free, depth,
-                          done),
-     ...);
-  }
-
- private:
-  const u32 outer_[sizeof...(Payloads)];  // which matrix of a batch or a stack
 };
 
 }  // namespace dotopt

@@ -1,7 +1,7 @@
 // The main loop: convert a fragment of the left operand while the tensor cores multiply others.
 #pragma once
 
-#include "dot/accumulator.cuh"
+#include "dot/blocks.cuh"
 #include "hopper/right_operand.cuh"
 
 namespace dotopt {
@@ -10,12 +10,11 @@ template <class Config>
 class Consumer {
   using Left = typename Config::Left;
   using Right = typename Config::Right;
-  using ColumnSides = Sides<typename Right::RowSides>;
   static constexpr u32 kSliceDepth = Left::kSliceDepth;
   static constexpr bool kHasSides = Config::kSideBuffers > 0;
 
-  // With a term for each block of depth, a block has sums of its own. A wide tile has registers
-  // for only one half's, and goes through the block once for each half.
+  // A wide tile has registers for only one half of a block's sums, and goes through the block once
+  // for each half.
   static constexpr bool kHasBlocks = Config::kBlockDepth > 0;
   static constexpr u32 kPassDepth = kHasBlocks ? Config::kBlockDepth : kSliceDepth;
   static constexpr u32 kPassHalves = Config::kBlocksByHalves ? 1 : 2;
@@ -35,16 +34,18 @@ class Consumer {
         sides_{shared},
         left_(shared, seat.first_row(), seat.first_depth(), seat.lane),
         right_(shared, seat),
-        columns_offset_(Right::RowSides::kOffset +
-                        seat.first_row() / kWarpgroupRows % Right::RowSides::kCopies *
-                            ColumnSides::kCopyBytes +
-                        ColumnSides::distance(seat.first_depth(),
-                                              ColumnOrder<Right>::place(2 * seat.lane.pair))) {}
+        terms_(seat) {}
 
   template <class Buffers>
   DOTOPT_INLINE void multiply(Accumulator<Config>& total, const Buffers& buffers, Work work) {
     bool ordered = true;
-    if constexpr (Left::kGathers) ordered = gather_sides(stages_.shared, buffers, work, seat_);
+    if constexpr (Left::kGathers) {
+      constexpr u32 kThreads = Seat<Config>::kThreads;
+      named_barrier_sync(kConsumersBarrier, kThreads);  // the previous tile's table is done with
+      ordered = gather_sides(stages_.shared, buffers, work, seat_);
+      ordered =
+          __all_sync(~0u, named_barrier_all(kConsumersBarrier, kThreads, ordered));  // as uniform
+    }
     total = {};
     pin(total.halves);
     if constexpr (Config::kNarrowColumns > 0) {
@@ -117,7 +118,7 @@ class Consumer {
       }
     }
     if constexpr (!kHasBlocks) {
-      total.settle(zero());
+      settle(total);
       if constexpr (!Config::kDrainsEachStage) release_stage(last_stage);
     }
   }
@@ -187,42 +188,29 @@ class Consumer {
   DOTOPT_INLINE void add_block(Accumulator<Config>& total, BlockSums& block, const Buffers& buffers,
                                Work work, Slice slice, u32 first, u32 first_half,
                                Callback on_done) {
-    const u32 depth = slice.start + first;
-    // A term that is a multiple of its sum is zero past the end as it stands.
-    const bool inside =
-        !Config::kBlockTermRounds || Left::kDepth % Left::kTileDepth == 0 || depth < Left::kDepth;
-    constexpr u32 kTogether = ColumnOrder<Right>::kTogether;
-    const u32 columns =
-        slice.side_buffer + columns_offset_ + ColumnSides::distance(slice.side_depth + first, 0);
-    constexpr u32 kLoads = BlockSums::kLaneColumns / kTogether;
-    u32 of_columns[kLoads][larger(Right::RowSides::kWords, 1u)][kTogether];
-    const auto load = [&](u32 i) {
-      if (i < kLoads)
-        ColumnSides::load(of_columns[i], columns + ColumnSides::distance(0, 4 * kTogether * i));
-    };
-    load(0);
-    Config::kBlockTermRounds ? block.settle(zero()) : block.wait();
-    on_done();
-#pragma unroll
-    for (u32 index = 0; index < BlockSums::kLaneColumns; ++index) {
-      if (index % kTogether == 0) load(index / kTogether + 1);
-      const u32 column =
-          smaller(work.column + BlockSums::position(index, seat_.lane), Right::kExtent - 1);
-#pragma unroll
-      for (u32 slot = 2 * first_half; slot < 2 * (first_half + kPassHalves); ++slot) {
-        const u32 row = row_inside<Left::kExtent>(work.row + seat_.quad_row(),
-                                                  slot ^ twist<Left>(seat_.lane.quad));
-        const float sum =
-            Config::add_block(buffers, row, column, smaller(depth, Left::kDepth - 1),
-                              total.at(slot, index), block.at(slot, index), left_.sides, slot,
-                              of_columns[index / kTogether], index % kTogether);
-        if (inside) total.at(slot, index) = sum;
-      }
-    }
-    pin(total.halves);  // or the compiler puts this off, and runs out of registers for the blocks
+    terms_.add(total, block, left_.sides, buffers, work, slice, first, first_half, [&] {
+      Config::kBlockTermRounds ? settle(block) : wait(block);
+      on_done();
+    });
   }
 
-  DOTOPT_INLINE u32 zero() const { return Control<Config>{stages_.shared}.zero(); }
+  template <class Sums>
+  static DOTOPT_INLINE void wait(Sums& sums) {
+    wgmma_wait<0>();
+    pin(sums.halves);
+  }
+
+  // The ptxas of CUDA 13.0 can move a rounding of the sums above the wait for them, so they are
+  // made to depend on a zero that is loaded after it.
+  template <class Sum, u32 kHalves>
+  DOTOPT_INLINE void settle(Accumulator<Config, Sum, kHalves>& sums) const {
+    wait(sums);
+    const Sum zero =
+        __builtin_bit_cast(Sum, load_shared_volatile(Control<Config>{stages_.shared}.zero()));
+#pragma unroll
+    for (u32 i = 0; i < kHalves * 2 * BlockSums::kLaneColumns; ++i)
+      sums.halves[i % kHalves][i / kHalves] += zero;
+  }
 
   // Every block that shares the left tile writes into this one's stage.
   DOTOPT_INLINE void release_stage(Barrier empty) const {
@@ -235,7 +223,7 @@ class Consumer {
   SideRing<Config> sides_;
   Prologue<Left> left_;
   RightOperand<Config> right_;
-  const u32 columns_offset_;
+  const BlockTerms<Config> terms_;
 };
 
 }  // namespace dotopt

@@ -3,12 +3,11 @@
 // Rows belong to wgmma's left operand, whose prologue runs in registers; after a swap those are
 // the program's N. One producer warpgroup feeds one to four consumer warpgroups through a ring.
 // `Config` is generated: sizes, offsets in shared memory, prologues and the epilogue.
-// On Ampere and Ada, the pieces in ampere/ take the places of TMA and wgmma.
 #pragma once
 
-#include "dot/epilogue.cuh"
 #include "dot/idle.cuh"
 #include "hopper/consumer.cuh"
+#include "hopper/epilogue.cuh"
 #include "hopper/producer.cuh"
 
 namespace dotopt {
@@ -26,8 +25,8 @@ struct HopperDot {
                 "a cluster has one purpose");
   static_assert(SideRing<Config>::kBarriersEnd <= Config::kSharedBytes, "the barriers fit");
 
-  template <class Source, u32 kSources, class Buffers>
-  static DOTOPT_INLINE void run(const Source* const (&sources)[kSources], const Buffers& buffers) {
+  template <u32 kMaps, class Buffers>
+  static DOTOPT_INLINE void run(const TensorMap* const (&maps)[kMaps], const Buffers& buffers) {
     const u32 shared = keep_uniform(shared_start());
     const u32 warp = keep_uniform(threadIdx.x / kWarpLanes);
     const Lane lane(threadIdx.x % kWarpLanes);
@@ -35,13 +34,13 @@ struct HopperDot {
     if constexpr (!Config::kRightIsPrepared) wait_for_previous_kernel();
     if constexpr (Config::kGroups > 0) {
       if (warp == kLoadWarp) Schedule<Config>::find_groups(buffers, lane.index);
-      if (warp == kReviseWarp && lane.index == 0) prefetch_all(sources);
+      if (warp == kReviseWarp && lane.index == 0) prefetch_all(maps);
       named_barrier_sync(kStartBarrier, kThreads);
     }
     const bool has_work = Schedule<Config>::has_work();  // alike for the blocks of a cluster
     if (warp < kWarpgroupWarps) {
       // Were no block to wait, the scratch memory could be reused while it is still being written.
-      has_work ? produce(sources, buffers, shared, warp, lane) : wait_for_previous_kernel();
+      has_work ? produce(maps, buffers, shared, warp, lane) : wait_for_previous_kernel();
     } else {
       const Seat<Config> seat{warp - kWarpgroupWarps, lane};
       if constexpr (Config::kGroups > 0) fill_idle_results(buffers, seat);
@@ -50,21 +49,19 @@ struct HopperDot {
   }
 
  private:
-  template <class Source, u32 kSources>
-  static DOTOPT_INLINE void prefetch_all(const Source* const (&sources)[kSources]) {
-    if constexpr (!Config::kIsWarpLevel) {
+  template <u32 kMaps>
+  static DOTOPT_INLINE void prefetch_all(const TensorMap* const (&maps)[kMaps]) {
 #pragma unroll
-      for (const TensorMap* map : sources) prefetch(*map);
-    }
+    for (const TensorMap* map : maps) prefetch(*map);
   }
 
-  template <class Source, u32 kSources, class Buffers>
-  static DOTOPT_INLINE void produce(const Source* const (&sources)[kSources],
-                                    const Buffers& buffers, u32 shared, u32 warp, Lane lane) {
+  template <u32 kMaps, class Buffers>
+  static DOTOPT_INLINE void produce(const TensorMap* const (&maps)[kMaps], const Buffers& buffers,
+                                    u32 shared, u32 warp, Lane lane) {
     // Barriers are set up by the warps that fill their buffers, which so need not wait for others.
     if (elect_one_lane()) {
       if (warp == kLoadWarp) {
-        if constexpr (Config::kGroups == 0) prefetch_all(sources);
+        if constexpr (Config::kGroups == 0) prefetch_all(maps);
         StageRing<Config>::init(shared, Producer<Config>::kStageWriters,
                                 Seat<Config>::kWarps * Config::kSharers);
       } else if (warp == kReviseWarp) {
@@ -82,11 +79,7 @@ struct HopperDot {
 
     if (warp == kLoadWarp) {
       named_barrier_arrive(kStartBarrier, kThreads);
-      if constexpr (Config::kIsWarpLevel) {
-        Producer<Config>::copy_payloads(sources, buffers, shared);
-      } else if (elect_one_lane()) {
-        Producer<Config>::load_payloads(sources, buffers, shared);
-      }
+      if (elect_one_lane()) Producer<Config>::load_payloads(maps, buffers, shared);
       __syncwarp();
     } else if (warp == kReviseWarp) {
       named_barrier_sync(kStartBarrier, kThreads);

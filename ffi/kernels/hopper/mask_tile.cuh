@@ -5,6 +5,7 @@
 #include "dot/lanes.cuh"
 #include "dot/span.cuh"
 #include "dot/tile.cuh"
+#include "ptx/memory.cuh"
 
 namespace dotopt {
 

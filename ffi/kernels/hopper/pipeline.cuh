@@ -1,8 +1,8 @@
-// What the producer and the consumers agree on: the rings of buffers, and who works where.
+// What the producer and the consumers agree on: the barriers, and the rings of buffers.
 #pragma once
 
-#include "dot/lanes.cuh"
 #include "dot/schedule.cuh"
+#include "dot/seat.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/warpgroup.cuh"
 
@@ -13,10 +13,6 @@ constexpr u32 kStartBarrier = 0;
 constexpr u32 kConsumersBarrier = 1;
 constexpr u32 kSideWarpsBarrier = 2;
 constexpr u32 kFirstGroupBarrier = 3;
-
-// The depth counts the left operand's values. The right one has so many for each of those.
-template <class Config>
-constexpr u32 kRightDepths = Config::Left::kStretch * Config::Right::kTerms;
 
 // A position in a ring of buffers. Each has a barrier that says full, one that says empty, and one
 // for data that has arrived and has still to be worked on before the buffer is full.
@@ -66,22 +62,5 @@ using StageRing = Ring<Config::kStages, 0, Config::kStageBytes, Control<Config>:
 template <class Config>
 using SideRing = Ring<Config::kSideBuffers, Config::kSideRingOffset, Config::kSideBufferBytes,
                       StageRing<Config>::kBarriersEnd>;
-
-// Where a consumer thread works. A warpgroup takes 128 rows of one slice of each stage's depth.
-template <class Config>
-struct Seat {
-  static constexpr u32 kRowWarps = Config::Left::kTileExtent / kWarpRows;
-  static constexpr u32 kWarps = kRowWarps * Config::kDepthGroups;
-  static constexpr u32 kThreads = kWarps * kWarpLanes;
-
-  u32 warp;
-  Lane lane;
-
-  DOTOPT_INLINE u32 thread() const { return warp * kWarpLanes + lane.index; }
-  DOTOPT_INLINE u32 depth_group() const { return Config::kDepthGroups > 1 ? warp / kRowWarps : 0; }
-  DOTOPT_INLINE u32 first_depth() const { return depth_group() * Config::Left::kSliceDepth; }
-  DOTOPT_INLINE u32 first_row() const { return warp % kRowWarps * kWarpRows; }
-  DOTOPT_INLINE u32 quad_row() const { return first_row() + lane.quad * kQuadRows; }
-};
 
 }  // namespace dotopt

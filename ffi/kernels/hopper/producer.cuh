@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dot/sides.cuh"
+#include "hopper/boxes.cuh"
 #include "hopper/mask_tile.cuh"
 #include "hopper/pipeline.cuh"
 #include "hopper/reorder_tile.cuh"
@@ -19,7 +20,7 @@ struct Producer {
   using LeftTiles = Tiles<typename Left::Payloads>;
   using RightTiles = Tiles<typename Right::Payloads>;
   static constexpr bool kRevisesRight = Config::kReordersInTile || Left::kHasRaggedDepth;
-  static constexpr u32 kStageWriters = Config::kIsWarpLevel ? kWarpLanes : kRevisesRight ? 2 : 1;
+  static constexpr u32 kStageWriters = kRevisesRight ? 2 : 1;
 
   // For one lane.
   template <class Buffers>
@@ -64,26 +65,6 @@ struct Producer {
     for (u32 slot = 0; Config::kSharers > 1 && slot < Config::kStages; ++slot, ring.advance()) {
       ring.empty().wait(ring.lap ^ 1);
     }
-  }
-
-  // For one warp, where there is no TMA.
-  template <class Buffers>
-  static DOTOPT_INLINE void copy_payloads(const u8* const* arrays, const Buffers& buffers,
-                                          u32 shared) {
-    StageRing<Config> ring{shared};
-    Schedule<Config>::for_each([&](Work work) {
-      const LeftTiles left(Schedule<Config>::of_batch(buffers, work));
-      const RightTiles right(Schedule<Config>::of_batch(buffers, work));
-#pragma unroll 1
-      for (u32 depth = work.begin; depth < work.end; depth += Left::kTileDepth) {
-        ring.empty().wait(ring.lap ^ 1);
-        left.load(ring.buffer(), arrays, work.row, depth, ring.full());
-        right.load(ring.buffer(), arrays, work.column, depth * kRightDepths<Config>, ring.full());
-        ring.full().arrive_when_copied();
-        ring.advance();
-      }
-    });
-    wait_for_copies();
   }
 
   static DOTOPT_INLINE void revise_right(u32 shared, Lane lane) {

@@ -4,7 +4,9 @@
 #pragma once
 
 #include "dot/lanes.cuh"
+#include "dot/reorder.cuh"
 #include "dot/tile.cuh"
+#include "ptx/memory.cuh"
 
 namespace dotopt {
 
@@ -12,7 +14,6 @@ namespace dotopt {
 template <class Feed, u32 kWordCodes>
 DOTOPT_INLINE void reorder_tile(u32 tile, Lane lane) {
   using Payload = typename Feed::Payload0;
-  constexpr u32 kChunkOctets = kChunkDepth / 8;
   constexpr u32 kWords = kWordCodes / 2;     // of this operand, that match one word of the other
   constexpr u32 kRunDepth = 4 * kWordCodes;  // what the words of a quad's four lanes cover
   constexpr u32 kChunks = Feed::kTileDepth / kChunkDepth;
@@ -31,12 +32,8 @@ DOTOPT_INLINE void reorder_tile(u32 tile, Lane lane) {
     }
 #pragma unroll
     for (u32 chunk = 0; chunk < kChunks; ++chunk) {
-      u32 pairs[kChunkOctets];
-#pragma unroll
-      for (u32 octet = 0; octet < kChunkOctets; ++octet) {
-        const u32* low = &words[chunk][octet / kWords * kWords + octet % kWords / 2];
-        pairs[octet] = pick_bytes(low[0], low[kWords / 2], octet % 2 ? 0x7632 : 0x5410);
-      }
+      u32 pairs[4];
+      reorder_words<kWordCodes>(pairs, words[chunk]);
       store_matrices(Tile<Payload>::step(to, 0, chunk * kChunkDepth) + lines, pairs);
     }
   }

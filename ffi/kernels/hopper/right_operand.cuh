@@ -2,7 +2,6 @@
 // TMA left it. With one, the consumers have to convert the tile and write it back first.
 #pragma once
 
-#include "ampere/multiply.cuh"
 #include "dot/prologue.cuh"
 #include "hopper/pipeline.cuh"
 
@@ -46,18 +45,10 @@ struct RightOperand {
   DOTOPT_INLINE RightOperand(u32, Seat<Config> seat) : seat(seat) {}
 
   template <class Buffers>
-  DOTOPT_INLINE auto prepare(const Buffers&, Slice slice) const {
-    const u32 tile = slice.stage + Feed::Payload0::kTileOffset;
-    const u32 first_depth = seat.first_depth() * kRightDepths<Config>;
-    if constexpr (Config::kIsWarpLevel) {
-      return WarpMultiplier<Config>(tile, first_depth, seat.lane);
-    } else {
-      return WarpgroupMultiplier<Config, typename Feed::Payload0>(tile, first_depth);
-    }
+  DOTOPT_INLINE WarpgroupMultiplier<Config, typename Feed::Payload0> prepare(const Buffers&,
+                                                                             Slice slice) const {
+    return {slice.stage + Feed::Payload0::kTileOffset, seat.first_depth() * kRightDepths<Config>};
   }
-
-  // Which column of the tile a column of the instruction holds.
-  static DOTOPT_INLINE constexpr u32 column(u32 position) { return position; }
 };
 
 template <class Config>
@@ -67,9 +58,10 @@ struct RightOperand<Config, true> {
   static_assert(Config::kDrainsEachStage, "the converted tile has one buffer");
 
   struct Converted {
-    static constexpr bool kDepthContiguous = true, kSwizzled = true, kPackedAlongDepth = false;
+    static constexpr bool kDepthContiguous = true, kPackedAlongDepth = false;
     static constexpr u32 kBits = 16, kRowsServed = 1, kPackCount = 1, kPackStep = 1;
     static constexpr u32 kPanelWidth = 128, kLines = Feed::kTileExtent;
+    static constexpr u32 kSwizzleShift = 3, kSwizzleMask = kPanelWidth - 16;
   };
 
   const Seat<Config> seat;
@@ -103,12 +95,6 @@ struct RightOperand<Config, true> {
     fence_for_async_readers();
     sync_depth_group();
     return {converted, seat.first_depth()};
-  }
-
-  // A warp's lines are written slot by slot, which is free of bank conflicts.
-  static DOTOPT_INLINE constexpr u32 column(u32 position) {
-    const u32 slot = position % kWarpRows / 8, quad = position % 8;
-    return position / kWarpRows * kWarpRows + (first_slot_row<Feed>(quad) ^ slot);
   }
 
  private:

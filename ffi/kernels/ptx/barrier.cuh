@@ -7,14 +7,10 @@ namespace dotopt {
 
 // True in one lane of the warp. Unlike `lane == 0`, it lets ptxas keep the operands uniform.
 DOTOPT_INLINE bool elect_one_lane() {
-#if DOTOPT_SM < 90
-  return threadIdx.x % kWarpLanes == 0;
-#else
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected));
   return elected;
-#endif
 }
 
 // An mbarrier in shared memory.
@@ -33,25 +29,12 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  // Once this thread's earlier copy_asyncs have landed.
-  DOTOPT_INLINE void arrive_when_copied() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
-  }
   DOTOPT_INLINE void wait(u32 parity) const {
-#if DOTOPT_SM < 90
-    // This test returns at once, and a warp that spins takes cycles from those that work.
-    asm volatile(
-        "{ .reg .pred done; retry: mbarrier.test_wait.parity.shared::cta.b64 done, [%0], %1;"
-        "  @!done nanosleep.u32 32; @!done bra retry; }" ::"r"(address),
-        "r"(parity)
-        : "memory");
-#else
     asm volatile(
         "{ .reg .pred done; retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
         "  @!done bra retry; }" ::"r"(address),
         "r"(parity)
         : "memory");
-#endif
   }
   // For data that other blocks of the cluster wrote.
   DOTOPT_INLINE void wait_for_cluster(u32 parity) const {
@@ -70,10 +53,8 @@ DOTOPT_INLINE void fence_for_async_readers() {
 }
 
 DOTOPT_INLINE void publish_barriers() {
-#if DOTOPT_SM >= 90
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   fence_for_async_readers();
-#endif
 }
 
 DOTOPT_INLINE void named_barrier_sync(u32 name, u32 threads) {

@@ -5,7 +5,7 @@
 
 namespace dotopt {
 
-#if DOTOPT_SM < 90
+#if __CUDA_ARCH__ < 900
 DOTOPT_INLINE void let_next_kernel_start() {}
 DOTOPT_INLINE void wait_for_previous_kernel() {}
 #else

@@ -42,7 +42,8 @@ DOTOPT_INLINE void load_box(u32 to, const TensorMap& map, i32 byte, i32 line, i3
 
 // Sixteen bytes, of which the first `count` are read and the rest are zero.
 DOTOPT_INLINE void copy_async(u32 to, const u8* from, u32 count) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(count)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(count)
                : "memory");
 }
 
@@ -54,8 +55,6 @@ template <u32 kPending>
 DOTOPT_INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
-
-DOTOPT_INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DOTOPT_INLINE void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));

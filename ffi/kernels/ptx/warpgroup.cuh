@@ -9,12 +9,6 @@ namespace dotopt {
 constexpr u32 kWarpgroupWarps = 4;
 constexpr u32 kWarpgroupLanes = kWarpgroupWarps * kWarpLanes;
 
-#if DOTOPT_SM < 90  // a warp's own multiplications need no ordering
-DOTOPT_INLINE void wgmma_fence() {}
-DOTOPT_INLINE void wgmma_commit() {}
-template <int kPending>
-DOTOPT_INLINE void wgmma_wait() {}
-#else
 DOTOPT_INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DOTOPT_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -22,7 +16,6 @@ template <int kPending>
 DOTOPT_INLINE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
-#endif
 
 // Describes a swizzled tile to wgmma. Adding n to the result moves it on by 16 n bytes.
 template <u32 kSwizzleBytes, u32 kPanelBytes>

@@ -13,7 +13,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from jax_dotopt.codegen.hopper import generate
+from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import lowering

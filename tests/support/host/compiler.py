@@ -15,6 +15,7 @@ from jax_dotopt.runtime.compiler import kernel_directory
 
 TWINS = Path(__file__).parent
 _LIBRARIES = TWINS.parents[2] / "build" / "test-libraries"
+_PORTABLE = ("*.cuh", "dot/tile.cuh", "hopper/boxes.cuh", "amd/arithmetic.cuh", "amd/scalar.cuh")
 _FLAGS = (
     "-x c++ -std=c++20 -O1 -shared -fPIC -ffp-contract=off -D__device__= -D__forceinline__=inline"
 )
@@ -65,10 +66,8 @@ def compile_for_host(source, arithmetic_of="sm_90"):
     source = _with_arithmetic_of(arithmetic_of, source)
     with tempfile.TemporaryDirectory() as folder:
         kernels = kernel_directory()
-        for portable in (*kernels.glob("*.cuh"), kernels / "dot/tile.cuh"):  # away from ptx/
-            shutil.copy(portable, folder)
-        shutil.copytree(kernels / "ampere", Path(folder, "ampere"))
-        Path(folder, "amd").mkdir()
-        for own_source in ("amd/arithmetic.cuh", "amd/scalar.cuh"):
-            shutil.copy(kernels / own_source, Path(folder, own_source))
+        for portable in _PORTABLE:  # away from ptx/
+            for path in kernels.glob(portable):
+                (copy := folder / path.relative_to(kernels)).parent.mkdir(exist_ok=True)
+                shutil.copy(path, copy)
         return ctypes.CDLL(str(compile_library(source, [], [TWINS, folder])))

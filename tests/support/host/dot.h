@@ -1,8 +1,8 @@
 // Plain loops around a kernel's generated functions and its tiles, in place of hopper/dot.cuh.
 #pragma once
 
+#include "hopper/boxes.cuh"
 #include "prepare.cuh"
-#include "tile.cuh"
 
 namespace dotopt {
 

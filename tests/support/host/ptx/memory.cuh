@@ -17,8 +17,6 @@ struct TensorMap {
   i64 shape[3], byte_strides[2], box[2];
 };
 
-void copy_async(u32 to, const u8* from, u32 count);  // only the model runs kernels that use it
-
 template <bool, u32>
 void load_box(u32 to, const TensorMap& map, i32 first_byte, i32 first_line, i32 outer, Barrier) {
   const auto inside = [&](i64 at, int dimension) { return 0 <= at && at < map.shape[dimension]; };

@@ -1,0 +1,1 @@
+"""Plans for the Hopper kernel, ffi/kernels/hopper/dot.cuh."""

@@ -1,0 +1,1 @@
+"""Plans for the warp-level kernel, ffi/kernels/warp/dot.cuh."""

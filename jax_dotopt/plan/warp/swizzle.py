@@ -1,0 +1,50 @@
+"""Swizzles that put what a warp's lanes read together into different banks.
+
+The warp-level kernel writes its own tiles, so each can have the swizzle that suits its reader.
+"""
+
+from jax_dotopt.plan.layout import Layout, Tile
+from jax_dotopt.plan.problem import QUAD_ROWS
+from jax_dotopt.plan.readers import Reader
+from jax_dotopt.plan.tiles import ALL_BANKS_BYTES, PayloadTile, Swizzle
+from jax_dotopt.plan.tiling import Reorder
+
+_WAVEFRONT_QUADS = 16
+
+
+def nvidia_swizzle(layout: Layout, tile: Tile, part: PayloadTile) -> Swizzle:
+    if run := _reordered_bytes(layout, tile):
+        return _spreading(part.panel_width, 4 * run)  # a quad's lanes read side by side
+    return part.tma_swizzle
+
+
+def amd_swizzle(layout: Layout, tile: Tile, part: PayloadTile) -> Swizzle:
+    """Lanes that read together are in all sixteen quads, and in at most two of the four pairs."""
+    payload, is_left = part.payload, tile is layout.left
+    quad_rows = QUAD_ROWS // payload.rows_served if is_left else 1
+    if payload.depth_contiguous:
+        reads_vectors = is_left and layout.reader(tile, part) is Reader.SHARED_WORDS
+        reads_vectors |= _reordered_bytes(layout, tile) == 16
+        return _spreading(part.panel_width * quad_rows, 16 if reads_vectors else 8)
+    # The operand is transposed: the quads read one line, and the second pair a later one.
+    packing, left = payload.packing, layout.problem.left
+    line_depths = packing.count if packing.along_depth and packing.step == 1 else 1
+    pair_lines = left.factor.values * (1 if is_left else left.stretch) // line_depths
+    row_bits = payload.word_bits // (1 if packing.along_depth else packing.count)
+    if pair_lines == 0 or _WAVEFRONT_QUADS * quad_rows * row_bits >= 8 * ALL_BANKS_BYTES:
+        return Swizzle()
+    return _spreading(part.panel_width * pair_lines, ALL_BANKS_BYTES // 2)
+
+
+def _reordered_bytes(layout: Layout, tile: Tile) -> int:
+    """That a lane loads at once from a right operand which it reorders; or 0."""
+    reorders = tile is layout.right and layout.tiling.reorder is Reorder.IN_TILE
+    return 2 * 32 // layout.problem.left.bits if reorders else 0
+
+
+def _spreading(stride: int, run: int) -> Swizzle:
+    """For runs of bytes that are read `stride` apart. Both are powers of two."""
+    if stride <= run:
+        return Swizzle()
+    shift = (max(stride, ALL_BANKS_BYTES) // run).bit_length() - 1
+    return Swizzle(shift, min(stride, ALL_BANKS_BYTES) - run)
