@@ -33,7 +33,7 @@ def test_one_launch_reads_nothing_of_an_expert_with_no_rows(product):
     program, sizes = case.program(), routings(case.groups, case.m)["skewed"]
     with case.overrides(), fusing_on_the_model(cores=FEW_CORES) as calls:
         jax.jit(program.fn)(*program.random_arguments()).block_until_ready()
-    ((plan, _, by_tma, loaded, _),) = calls
+    ((plan, _, by_tma, loaded, *_),) = calls
     assert plan.scratch_bytes == 0
     stacks = [i for i, array in enumerate(plan.region.inputs) if len(array.shape) == 3]
     assert len(stacks) == 2, "codes and scales"
