@@ -5,9 +5,10 @@ import re
 import pytest
 
 from jax_dotopt.codegen.padding import generate
-from jax_dotopt.plan.padding import LIST_CAPACITIES, BlockShape, Kernel
+from jax_dotopt.plan.padding import LIST_CAPACITIES, BlockShape, Kernel, Members, plan_list
+from jax_dotopt.plan.target import named_target
 from jax_dotopt.runtime.compiler import compile_kernel
-from support.amd import amd_assembly
+from support.amd import amd_assembly, amd_resources
 from support.sass import disassemble
 
 BLOCK = BlockShape()
@@ -43,4 +44,29 @@ def test_amd_has_vector_loads_and_non_temporal_stores(kernel, architecture, non_
     assert assembly.count("global_load_dwordx4") >= BLOCK.loads
     stores = re.findall(r"global_store_dwordx4.*", assembly)
     assert sum(store.endswith(non_temporal) for store in stores) >= BLOCK.loads
-    assert ".private_segment_fixed_size: 0" in assembly  # no spill, and no copy of the parameters
+    # No spill, and no copy of the parameters.
+    assert amd_resources(generate(kernel, architecture))["private_segment_fixed_size"] == 0
+
+
+def test_a_long_list_keeps_within_amds_parameters():
+    plan = plan_list([Members(24, 48, count=2)] * 1000, BLOCK, named_target("gfx942"))
+    assert sum(launch.grid[0] for launch in plan.steps) == 1000
+    assert amd_resources(generate(plan.kernel, "gfx942"))["kernarg_segment_size"] <= 4096
+
+
+@pytest.mark.parametrize("kernel", [ALIGNED_GROUPS, KERNELS[-1]], ids=name_of)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sm_80",
+        "sm_120",
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("sm_86", "sm_89", "sm_100")
+        ),
+    ],
+)
+def test_other_nvidia_gpus_have_no_spills(kernel, name):
+    assert (
+        " 0 bytes stack frame, 0 bytes spill stores" in compile_kernel(generate(kernel, name)).log
+    )

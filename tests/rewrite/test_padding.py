@@ -11,6 +11,7 @@ from jax_dotopt import multi_pad, multi_unpad
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook, padding
 from jax_dotopt.runtime.compiler import CompilerUnavailableError
+from support.amd import require_amd_compiler
 from support.meshes import mesh_of, on_eight_h100s, spec_of
 from support.xla_gpu import compile_for_h100, h100_devices
 
@@ -88,3 +89,15 @@ def test_without_a_kernel_one_warning_says_why(cause, broken):
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert len(caught) == 1
     assert "dotopt_launch" not in text
+
+
+def test_rocm_gets_amd_code():
+    require_amd_compiler()
+    traced = jax.jit(partial(both_forms)).trace(X, SIZES)
+    text = traced.lower(lowering_platforms=("rocm",)).as_text()
+    assert text.count("@dotopt_launch") == text.count("amdgcn-amd-amdhsa--gfx942") == 2
+
+
+def test_a_call_that_may_run_on_either_vendor_stays_with_xla():
+    traced = jax.jit(pad).trace([struct(100, 64)])
+    assert "dotopt_launch" not in traced.lower(lowering_platforms=("cuda", "rocm")).as_text()

@@ -1,12 +1,14 @@
 """The call's attributes, as far as XLA:GPU's compiler. fake_driver/ runs them."""
 
 from dataclasses import replace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import pytest
 
 from jax_dotopt.plan.steps import Address, Launch, Scalar, TensorMap
+from jax_dotopt.runtime import _launcher, launcher
 from jax_dotopt.runtime.compiler import CodeObject
 from jax_dotopt.runtime.launcher import CALL_TARGET, call_attributes, register
 from support.xla_gpu import compile_for_h100
@@ -82,3 +84,16 @@ def test_a_tensor_map_must_be_one_that_the_driver_accepts(change, message):
     launch = replace(LAUNCH, arguments=(Address(1), replace(TILE, **change)))
     with pytest.raises(ValueError, match=message):
         call_attributes([launch], [CODE], carry_code=False)
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "handlers"),
+    [("cuda", "CUDA", "cuda_handlers"), ("rocm", "ROCM", "hip_handlers")],
+)
+def test_each_platform_gets_its_own_handlers(platform, name, handlers):
+    with (
+        mock.patch.object(_launcher, handlers) as made,
+        mock.patch.object(jax.ffi, "register_ffi_target") as registered,
+    ):
+        launcher._register_once.__wrapped__(platform)
+    registered.assert_called_once_with(CALL_TARGET, made.return_value, platform=name)
