@@ -108,7 +108,7 @@ def fusing_with(run, *, flag):
     _calls.clear()
     _backend.run_plan = run
     with (
-        mock.patch.object(hook, "PLATFORM", "cpu"),
+        mock.patch.object(hook, "PLATFORMS", ("cpu",)),
         mock.patch.object(lowering, "compile_kernels"),
         jax.default_device(jax.devices("cpu")[0]),
         jax_dotopt.enabled(flag),
