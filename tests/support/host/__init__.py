@@ -109,6 +109,8 @@ def fusing_with(run, *, flag):
     _backend.run_plan = run
     with (
         mock.patch.object(hook, "PLATFORMS", ("cpu",)),
+        mock.patch.object(lowering, "default_target", return_value=lowering.default_target()),
+        mock.patch.object(lowering, "launcher"),
         mock.patch.object(lowering, "compile_kernels"),
         jax.default_device(jax.devices("cpu")[0]),
         jax_dotopt.enabled(flag),
