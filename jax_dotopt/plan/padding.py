@@ -108,7 +108,7 @@ def moves_values_of(bits: int) -> bool:
 def plan_list(arrays: Sequence[Members], block: BlockShape, target: Target) -> PaddingPlan:
     """For a call with one operand and one result for each of `arrays`. No result is empty."""
     count = len(arrays)
-    capacities = _AMD_LIST_CAPACITIES if target.name.startswith("gfx") else LIST_CAPACITIES
+    capacities = _AMD_LIST_CAPACITIES if target.is_amd else LIST_CAPACITIES
     capacity = next((each for each in capacities if each >= count), capacities[-1])
     kernel = Kernel(block, not all(array.is_aligned for array in arrays), capacity)
 

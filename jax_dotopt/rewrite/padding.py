@@ -22,7 +22,7 @@ from jax_dotopt.plan.padding import (
     plan_groups,
     plan_list,
 )
-from jax_dotopt.plan.target import TARGET_NAMES, Target
+from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.scope import Scope
@@ -121,7 +121,7 @@ def _lower_kernel(
     [platform] = ctx.module_context.platforms
     try:
         target = default_target(platform, ctx.module_context.backend)
-        if target.name not in TARGET_NAMES:
+        if not target.has_kernels:
             raise CompileError(f"there are no kernels for {target.name}")
         plan = make_plan(forced if isinstance(forced, BlockShape) else BlockShape(), target)
         code = compile_kernel(generate(plan.kernel, target.name))

@@ -10,6 +10,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.plan.target import Target
 from jax_dotopt.runtime import cache, clang, nvrtc
 from jax_dotopt.runtime.code_object import CodeObject, CompileError, CompilerUnavailableError
 
@@ -28,7 +29,7 @@ _ENTRY_FORMAT = 1  # Raise this when CodeObject.to_bytes changes.
 
 def compiler_version(architecture: str = "sm_90") -> str:
     """The name and version of the compiler for this GPU, such as "NVRTC 13.0"."""
-    if _is_amd(architecture):
+    if Target(architecture).is_amd:
         return clang.version()
     major, minor = nvrtc.version()
     return f"NVRTC {major}.{minor}"
@@ -45,7 +46,7 @@ def kernel_directory() -> Path:
 def compile_kernel(source: KernelSource) -> CodeObject:
     """The code for `source`: from memory, else from the disk cache, else from the compiler."""
     headers = _read_headers(kernel_directory())
-    compiler = clang if _is_amd(source.architecture) else nvrtc
+    compiler = clang if Target(source.architecture).is_amd else nvrtc
     version, options = compiler_version(source.architecture), compiler.options(source.architecture)
     inputs = [_ENTRY_FORMAT, version, options, headers, astuple(source)]
     key = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
@@ -62,10 +63,6 @@ def compile_kernels(sources: Sequence[KernelSource]) -> list[CodeObject]:
     with ThreadPoolExecutor(max_workers=len(os.sched_getaffinity(0))) as pool:
         codes = dict(zip(distinct, pool.map(compile_kernel, distinct), strict=True))
     return [codes[source] for source in sources]
-
-
-def _is_amd(architecture: str) -> bool:
-    return architecture.startswith("gfx")
 
 
 @functools.cache

@@ -12,13 +12,13 @@ __all__ = ["DriverError", "device_platform", "device_target", "driver_version", 
 
 def target_platform(target: Target) -> str:
     """The platform that JAX lowers for, to run on `target`."""
-    return _platform_of(target.name)
+    return "rocm" if target.is_amd else "cuda"
 
 
 def device_platform(device: Any) -> str | None:
     """The platform that JAX lowers for, if this is a GPU. Its `platform` says only "gpu"."""
     capability = getattr(device, "compute_capability", None)
-    return None if capability is None else _platform_of(capability)
+    return None if capability is None else target_platform(Target(capability))
 
 
 def device_target(device: Any) -> Target:
@@ -36,7 +36,3 @@ def driver_version(device: Any) -> str:
     if device_platform(device) == "cuda":
         return f"CUDA {cuda_device.driver_version()}"
     return str(device.client.platform_version.splitlines()[-1])
-
-
-def _platform_of(name: str) -> str:
-    return "rocm" if name.startswith("gfx") else "cuda"

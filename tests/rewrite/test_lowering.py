@@ -1,13 +1,17 @@
 import dataclasses
+import inspect
 from functools import partial
 from types import SimpleNamespace
 
 import jax
 import pytest
+from jax._src.interpreters import mlir
 
 import jax_dotopt
+from jax_dotopt import config
 from jax_dotopt.ops import fused
 from jax_dotopt.rewrite import hook, lowering
+from support.amd import require_amd_compiler
 from support.cases import Case
 from support.programs import Q, S, X, dot
 
@@ -55,3 +59,27 @@ def test_a_target_of_the_other_vendor_leaves_the_dot_to_xla(monkeypatch, platfor
     traced = jax.jit(partial(dot)).trace(X, Q, S)
     with jax_dotopt.enabled(True), pytest.warns(RuntimeWarning, match=f"lowered for {platform}"):
         assert "dotopt_launch" not in traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+def rocm_text(fn):
+    require_amd_compiler()
+    return jax.jit(partial(fn)).trace(X, Q, S).lower(lowering_platforms=("rocm",)).as_text()
+
+
+@pytest.mark.parametrize("way", ["flag", "fuse", "fuse without the hook"])
+def test_a_dot_lowered_for_rocm_carries_amd_code(way, monkeypatch):
+    if way == "fuse without the hook":
+        lower = inspect.unwrap(mlir.lower_jaxpr_to_module)
+        monkeypatch.setattr(mlir, "lower_jaxpr_to_module", lower)
+    with jax_dotopt.enabled(way == "flag"), config.overrides(force=True):
+        text = rocm_text(dot if way == "flag" else jax_dotopt.fuse(partial(dot)))
+    assert text.count("@dotopt_launch") == 1
+    assert "amdgcn-amd-amdhsa--gfx942" in text
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_amd_gpu_with_no_kernels_keeps_its_dots(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu("gfx1100", 48)])
+    [report] = jax_dotopt.explain(dot, X, Q, S).dots
+    assert not report.fused
+    assert "gfx1100" in report.reason
