@@ -1,7 +1,7 @@
 """Establish that a dot is right, and what runs it, before its time is believed."""
 
 import re
-from typing import Any
+from typing import Any, SupportsFloat
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax_dotopt.cli.timing import Dot, Weights
 TOLERANCE = 0.015
 
 # The reference is never timed, and tuning it would take longer than running it.
-_UNTUNED: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+UNTUNED: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _FUSED_CALL = re.compile(r'custom_call_target="[^"]*dotopt')
 
 
@@ -35,14 +35,17 @@ class Reference:
         result = jax.eval_shape(dot, x, weights)
         with jax_dotopt.enabled(False), jax.default_matmul_precision("highest"):
             lowered = jax.jit(relative_error).lower(result, x, weights)
-        self._relative_error = lowered.compile(dict(_UNTUNED))
+        self._relative_error = lowered.compile(dict(UNTUNED))
 
     def check(self, result: jax.Array, x: jax.Array, weights: Weights) -> float:
         """Return ‖result − reference‖ / ‖reference‖, or raise if it is too large or NaN."""
-        error = float(self._relative_error(result, x, weights))
-        if not error <= TOLERANCE:
-            raise WrongResultError(f"the relative error is {error:.3g}, above {TOLERANCE}.")
-        return error
+        return within_tolerance(self._relative_error(result, x, weights))
+
+
+def within_tolerance(relative_error: SupportsFloat) -> float:
+    if not (error := float(relative_error)) <= TOLERANCE:
+        raise WrongResultError(f"the relative error is {error:.3g}, above {TOLERANCE}.")
+    return error
 
 
 def fused_calls(program: jax.stages.Compiled) -> int:

@@ -204,3 +204,4 @@ _TRANSCENDENTAL: _Functions = {
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "erf": np.vectorize(math.erf, [np.float64]),
 }
+INEXACT = frozenset(_TRANSCENDENTAL)  # a GPU's result may differ from these in its last bits

@@ -1,7 +1,7 @@
 """Turns one dot into a kernel's call, or says why it stays with XLA."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -38,6 +38,9 @@ class _Kernel:
 
 _Choice = tuple[Match, Partition | None, _Kernel]
 
+# Raises Refusal for kernels that must not be used.
+Check = Callable[[Plan, Sequence[KernelSource]], None]
+
 
 @dataclass
 class Kernels:
@@ -45,7 +48,9 @@ class Kernels:
 
     target: Target
     overrides: Overrides
+    check: Check | None = None
     _outcomes: dict[Hashable, _Kernel | str] = field(default_factory=dict)
+    _objections: dict[_Kernel, str] = field(default_factory=dict)
 
     def of(self, region: Region, uses: tuple[float, ...]) -> _Kernel:
         if (outcome := self._outcomes.get((region, uses))) is None:
@@ -58,6 +63,16 @@ class Kernels:
         if isinstance(outcome, str):
             raise Refusal(outcome)
         return outcome
+
+    def approve(self, kernel: _Kernel) -> None:
+        if self.check and kernel not in self._objections:
+            try:
+                self.check(kernel.plan, kernel.sources)
+                self._objections[kernel] = ""
+            except Refusal as refusal:
+                self._objections[kernel] = str(refusal)
+        if objection := self._objections.get(kernel):
+            raise Refusal(objection)
 
 
 @dataclass
@@ -77,6 +92,7 @@ class DotFuser:
         operands = " @ ".join(_array_type(atom.aval) for atom in dot.invars[:2])
         try:
             (match, partition, kernel), left_out = self._choose(position)
+            self.kernels.approve(kernel)
         except Refusal as refusal:
             return DotReport(dot.source_info, operands, str(refusal))
         match.claim(self.graph)

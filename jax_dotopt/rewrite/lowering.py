@@ -9,6 +9,7 @@ from jax_dotopt import config
 from jax_dotopt.plan.target import Target, named_target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.scope import Scope
+from jax_dotopt.rewrite.self_check.checker import Checker
 from jax_dotopt.rewrite.shardings import no_survey
 from jax_dotopt.rewrite.survey import Lower, Surveyor
 from jax_dotopt.rewrite.walk import Rewriter
@@ -46,7 +47,8 @@ def rewrite_program(
     """The jaxpr to lower in place of `jaxpr`, with its kernels compiled."""
     target = default_target(platform, backend)
     surveyor = Surveyor(jaxpr, scope, target, lower) if lower else None
-    rewriter = Rewriter(target, config.current_overrides(), surveyor or no_survey)
+    check = Checker(backend).check_dot
+    rewriter = Rewriter(target, config.current_overrides(), surveyor or no_survey, check)
     rewritten = rewriter.rewrite(jaxpr, scope)
     report = rewriter.report
     if sources := [source for dot in report.dots for source in dot.sources]:

@@ -13,7 +13,7 @@ from jax_dotopt.match.recall import Recall
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite.body import Body, Preamble
 from jax_dotopt.rewrite.boundary import Boundary, replicated_constants
-from jax_dotopt.rewrite.dots import DotFuser, Kernels
+from jax_dotopt.rewrite.dots import Check, DotFuser, Kernels
 from jax_dotopt.rewrite.jaxprs import with_body
 from jax_dotopt.rewrite.report import DotReport, Report
 from jax_dotopt.rewrite.residuals import without_saved_prologues
@@ -38,6 +38,7 @@ class Rewriter:
     target: Target
     overrides: Overrides
     get_survey: GetSurvey = no_survey
+    check: Check | None = None  # none where nothing is going to run
     _dots: dict[Path, DotReport] = field(default_factory=dict)
     _recall: Recall = field(default_factory=Recall)
     _changes: int = 0
@@ -45,7 +46,7 @@ class Rewriter:
     _searched: dict[Jaxpr, bool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._kernels = Kernels(self.target, self.overrides)
+        self._kernels = Kernels(self.target, self.overrides, self.check)
 
     @property
     def report(self) -> Report:

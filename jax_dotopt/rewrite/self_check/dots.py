@@ -1,0 +1,61 @@
+"""Compares a dot's kernels, at their real sizes, with the meaning of its Region."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jax_dotopt.ir.evaluate import Values
+from jax_dotopt.ir.region import Region
+from jax_dotopt.ops.fused import fused_p
+from jax_dotopt.plan.planner import Plan
+from jax_dotopt.rewrite.self_check.device import KernelFaultError, byte_array, run_on_bytes
+from jax_dotopt.rewrite.self_check.inputs import RECIPES, Recipe, synthetic_inputs
+from jax_dotopt.rewrite.self_check.reference import result_count, sample_results
+
+# How many values of each operand are worked out.
+_TO_CHOOSE_INPUTS, _TO_COMPARE = 2**15, 2**21
+_TELLING_ENOUGH = 0.4  # after a ReLU, half of the results tell nothing
+
+
+class InconclusiveError(RuntimeError):
+    """A wrong kernel would pass too."""
+
+
+def try_dot(plan: Plan, device: Any) -> None:
+    """Raises KernelFaultError if a result is wrong."""
+    region = plan.region
+    (dot,), dtype = region.dots, region.outputs[0].expr.dtype
+    result = byte_array(result_count(dot), dtype.bits)
+
+    def launch(*arrays: jax.Array) -> list[jax.Array]:
+        return [fused_p.bind(*arrays, plan=plan, carries_code=True, result=result)]
+
+    # Groups that fill their axis reach its edge, and others leave results that have no tile.
+    for fullness in (1, 0.7) if dot.groups else (1,):
+        inputs = _telling_inputs(region, fullness)
+        sample = sample_results(region, inputs, _TO_COMPARE)
+        if not sample.is_telling.any():
+            raise InconclusiveError("no inputs were found for which the results show the sums")
+        (stored,) = run_on_bytes(launch, inputs, device)
+        with np.errstate(invalid="ignore"):
+            found = stored.view(dtype.numpy)[sample.places].astype(np.float64)
+            (wrong,) = sample.wrong(found).nonzero()
+        if wrong.size:
+            first = wrong[0]
+            raise KernelFaultError(
+                f"{wrong.size} of {found.size} sampled results are wrong; element"
+                f" {sample.places[first]} is {found[first]:g}, not {sample.values[first]:g}"
+            )
+
+
+def _telling_inputs(region: Region, fullness: float) -> list[Values]:
+    """By the first recipe with which most wrong sums would show, or else by the best."""
+    shares: dict[Recipe, float] = {}
+    inputs: list[Values] = []
+    for recipe in RECIPES:
+        inputs = synthetic_inputs(region, recipe, fullness, inputs)
+        shares[recipe] = sample_results(region, inputs, _TO_CHOOSE_INPUTS).telling_share
+        if shares[recipe] >= _TELLING_ENOUGH:
+            return inputs
+    return synthetic_inputs(region, max(shares, key=shares.__getitem__), fullness, inputs)

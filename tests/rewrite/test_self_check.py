@@ -1,0 +1,235 @@
+"""The check of a new kernel, with the CPU as the device."""
+
+import contextlib
+import itertools
+import warnings
+from functools import partial
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_dotopt
+from benchmarks.formats import FORMATS
+from jax_dotopt import config
+from jax_dotopt.runtime.compiler import CompileError
+from support import hopper_model, host
+from support.experts import Experts
+from support.meshes import mesh_of, spec_of
+from support.programs import Q, S, X, dequantize, dot, expected
+from support.self_check import unproven_gpu
+from support.sparse import Pruned
+
+pytestmark = pytest.mark.filterwarnings("error:jax_dotopt")
+
+CALL = "xla_ffi_python_cpu_callback"
+
+
+def fused_dots(fn, *arguments):
+    return jax.jit(partial(fn)).lower(*arguments).as_text().count(CALL)
+
+
+@pytest.fixture
+def checking(tmp_path):
+    """Yields the calls that have run. The check's own are two for each set of inputs."""
+
+    @contextlib.contextmanager
+    def context(run=host.run_plan, *, force=True, **changes):
+        with (
+            unproven_gpu(tmp_path, **changes),
+            config.overrides(force=force),
+            host.fusing_with(run, flag=True) as calls,
+        ):
+            yield calls
+
+    return context
+
+
+def with_exhaustive(cases, cheap):
+    return [pytest.param(c, marks=[pytest.mark.exhaustive] * (c not in cheap)) for c in cases]
+
+
+@pytest.mark.parametrize(
+    "name", with_exhaustive(FORMATS, ("gptq_unordered", "mxfp4_gpt_oss", "fp8_fp8_blocks_nk"))
+)
+def test_a_right_kernel_passes(checking, name):
+    layer = FORMATS[name](16, 512, 256)
+    with checking() as calls:
+        assert fused_dots(layer.fn, *layer.abstract_arguments()) == 1
+    assert len(calls) == 2
+
+
+STEEP = {
+    "gelu": jax.nn.gelu,
+    "exp": jnp.exp,
+    "floor": lambda y: jnp.floor(y * 64) % 2,
+    "threshold": lambda y: y > 1,
+}
+
+
+@pytest.mark.parametrize("name", with_exhaustive(STEEP, ("gelu",)))
+def test_a_steep_epilogue_passes(checking, name):
+    with checking():
+        assert fused_dots(lambda *each: STEEP[name](dot(*each)), X, Q.astype("int8"), S) == 1
+
+
+FEW_ROWS = Experts("bf16", "forward", 4, 16, 64, 32)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "case",
+    with_exhaustive(
+        [FEW_ROWS, Experts(), Experts("bf16", "dx"), Experts("bf16", "dw"), Pruned()],
+        [FEW_ROWS],
+    ),
+    ids=str,
+)
+def test_a_right_kernel_passes_on_the_model(checking, case):
+    program = case.program()
+    with checking(hopper_model.run_plan) as calls, case.overrides():
+        assert fused_dots(program.fn, *program.abstract_arguments()) == 1
+    assert len(calls) == (4 if case.groups else 2)
+
+
+def faulty(before=lambda *arrays: arrays, after=lambda result: result):
+    """A kernel that reads other bytes than it was given, or writes another result."""
+
+    def run(plan, result_type, *arrays):
+        call = host.run_plan(plan, result_type, *before(*arrays))
+        return call._replace(result=after(call.result.view(jnp.bfloat16)).view(np.uint8))
+
+    return run
+
+
+def changed(array, place, value):
+    array = array.copy()
+    array[place] = value
+    return array
+
+
+LONG = FORMATS["int4_groups"](2, 4096, 64)
+_leftovers = itertools.count()
+FAULTS = {
+    "nibbles exchanged": faulty(lambda x, q, s: (x, q << 4 | q >> 4, s)),
+    "the last 2 of K missed": faulty(
+        lambda x, q, s: (changed(x.reshape(2, -1), np.s_[:, -4:], 0), q, s)
+    ),
+    "the next group's scales": faulty(lambda x, q, s: (x, q, np.roll(s, 128))),
+    "one edge": faulty(after=lambda y: changed(y, -1, 0)),
+    "NaN": faulty(after=lambda y: changed(y, 0, np.nan)),
+    "a last bit that varies": faulty(
+        after=lambda y: changed(y.view(np.uint16), 77, y.view(np.uint16)[77] ^ next(_leftovers) % 2)
+    ),
+}
+
+
+def test_with_no_fault_planted_it_passes(checking):
+    with checking(faulty()):
+        assert fused_dots(LONG.fn, *LONG.abstract_arguments()) == 1
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_fails(checking, name):
+    with checking(FAULTS[name]), pytest.warns(RuntimeWarning, match="failed its check"):
+        assert fused_dots(LONG.fn, *LONG.abstract_arguments()) == 0
+
+
+def test_the_other_kind_of_fp8_fails(checking):
+    def as_fnuz(codes):
+        return np.float32(codes.view(jnp.float8_e4m3fnuz)).astype(jnp.float8_e4m3fn)
+
+    layer = FORMATS["fp8_fp8_blocks_nk"](16, 512, 256)
+    run = faulty(lambda x, q, *scales: (x, as_fnuz(q), *scales))
+    with checking(run), pytest.warns(RuntimeWarning, match="sampled results are wrong"):
+        assert fused_dots(layer.fn, *layer.abstract_arguments()) == 0
+
+
+def test_xla_runs_a_dot_that_failed_and_the_verdict_is_kept(checking, capsys, monkeypatch):
+    monkeypatch.setenv("JAX_DOTOPT_LOG", "1")
+    right = expected("dot")
+    for runs in (2, 0):
+        with checking(FAULTS["one edge"]) as calls, pytest.warns(RuntimeWarning, match="a dot to"):
+            np.testing.assert_array_equal(jax.jit(partial(dot))(X, Q, S), right)
+        assert len(calls) == runs
+        assert "failed its check on this cpu: 1 of" in capsys.readouterr().err
+
+
+def test_a_pass_is_kept_for_one_driver(checking):
+    for driver, runs in (("old", 2), ("old", 0), ("new", 2)):
+        with checking(driver_version=mock.Mock(return_value=driver)) as calls:
+            assert fused_dots(dot, X, Q, S) == 1
+        assert len(calls) == runs
+
+
+@pytest.mark.parametrize(
+    ("error", "words", "fused_later"),
+    [("RESOURCE_EXHAUSTED", "could not be checked", 1), ("ILLEGAL_ADDRESS", "did not run", 0)],
+)
+def test_only_the_kernels_own_errors_are_kept(checking, error, words, fused_later):
+    failing = mock.Mock(side_effect=RuntimeError(error))
+    with checking(failing), pytest.warns(RuntimeWarning, match=words):
+        assert fused_dots(dot, X, Q, S) == 0
+    with checking(), warnings.catch_warnings(action="ignore"):
+        assert fused_dots(dot, X, Q, S) == fused_later
+
+
+def test_a_kernel_that_does_not_compile_costs_only_its_own_dot(checking):
+    def compile_kernels(sources):
+        if next(count) == 0:
+            raise CompileError("no such instruction")
+        return [mock.Mock(key=source.name) for source in sources]
+
+    count = itertools.count()
+    with (
+        checking(compile_kernels=compile_kernels),
+        pytest.warns(RuntimeWarning, match="no such instruction"),
+    ):
+        assert fused_dots(lambda x, q, s: dot(dot(x, q, s) * 2, q, s), X, Q, S) == 1
+
+
+def test_a_result_that_hides_the_sums_is_not_a_pass(checking):
+    with checking(), pytest.warns(RuntimeWarning, match="no inputs were found"):
+        assert fused_dots(lambda *each: dot(*each) > 1e30, X, Q, S) == 0
+
+
+def test_explain_runs_nothing(checking):
+    with checking() as calls:
+        assert jax_dotopt.explain(dot, X, Q, S).dots[0].fused
+    assert not calls
+
+
+@contextlib.contextmanager
+def several_processes():
+    with (
+        mock.patch.object(jax.distributed, "is_initialized", return_value=True),
+        mock.patch.object(jax, "process_count", return_value=2),
+    ):
+        yield
+
+
+@pytest.mark.parametrize("obstacle", ["no such GPU", "several processes"])
+def test_a_kernel_that_cannot_be_checked_is_used_only_on_request(checking, monkeypatch, obstacle):
+    attached = obstacle != "no such GPU"
+    situation = several_processes() if attached else contextlib.nullcontext()
+    with situation, checking(force=False, attached=attached) as calls:
+        with pytest.warns(RuntimeWarning, match=obstacle):
+            assert fused_dots(dot, X, Q, S) == 0
+        with config.overrides(force=True):
+            assert fused_dots(dot, X, Q, S) == 1
+        monkeypatch.setenv("JAX_DOTOPT_SKIP_CHECK", "1")
+        assert fused_dots(dot, X, Q, S) == 1
+    assert not calls
+
+
+def test_it_runs_amid_a_trace_a_mesh_and_strict_settings(checking):
+    mesh = mesh_of(jax.devices())
+    whole = {"in_specs": spec_of(""), "out_specs": spec_of(""), "check_vma": False}
+    mapped = jax.shard_map(lambda x, q, s: x @ dequantize(q, s), mesh=mesh, **whole)
+    types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in (X, Q, S)]
+    found = []
+    with checking() as calls, jax.set_mesh(mesh), jax.enable_x64(), jax.transfer_guard("disallow"):
+        jax.make_jaxpr(lambda: found.append(fused_dots(mapped, *types)))()
+    assert (found, len(calls)) == ([1], 2)
