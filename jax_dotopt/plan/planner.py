@@ -113,6 +113,8 @@ def plan_region(
     (dot,) = region.dots
     options = _ragged_options(region, target) if dot.groups else _options(region, target, overrides)
     forms = [form for _, each in options for form in each]
+    if target.is_amd and overrides.result_order:
+        forms = _forms_with_order(options, overrides.result_order) or forms
     layout = _choose_layout(forms, target, overrides)
     is_swapped = layout.problem.right.free == dot.lhs.free
     sides = next(sides for sides, _ in options if sides.swapped == is_swapped)
@@ -138,11 +140,25 @@ def _choose_layout(forms: Sequence[Problem], target: Target, overrides: Override
     raise Refusal(f"{overrides.tiling} does not fit this dot")
 
 
-def _with_result_order(layout: WarpLayout, sides: Sides, wanted: str | None) -> tuple[Layout, str]:
+def _swaps_mfma_for(order: str, sides: Sides) -> bool:
     """An order is named for the dot as written. Each of the two swaps transposes it."""
+    return sides.swapped != (order == RESULT_ORDERS[0])
+
+
+def _forms_with_order(options: Sequence[_Option], order: str) -> list[Problem]:
+    """Only a swapped MFMA can scale the sums of blocks."""
+    return [
+        form
+        for sides, forms in options
+        for form in forms
+        if _swaps_mfma_for(order, sides) or not form.block
+    ]
+
+
+def _with_result_order(layout: WarpLayout, sides: Sides, wanted: str | None) -> tuple[Layout, str]:
     row_major, column_major = RESULT_ORDERS
     if wanted:
-        layout = replace(layout, forced_swap=sides.swapped != (wanted == row_major))
+        layout = replace(layout, forced_swap=_swaps_mfma_for(wanted, sides))
     order = row_major if layout.swaps_mfma_operands != sides.swapped else column_major
     if wanted not in (None, order):
         raise Refusal(f"the MFMA's result can only be {order} for this dot")

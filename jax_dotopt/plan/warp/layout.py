@@ -114,6 +114,7 @@ class WarpLayout(Layout):
             and tiling.slice_depth % (2 * CHUNK_DEPTH) == 0
             and (tiling.stages <= 2 if self.target.is_amd else tiling.stages >= 2)
             and (tiling.split == 1 or not problem.groups)
+            and (self.swaps_mfma_operands or not (self.target.is_amd and problem.block))
             # The steps between a lane's loads have to stay within the swizzle's period.
             and (right.panel_width == WIDEST_SWIZZLE or not right.payload.depth_contiguous)
             and not (self.reorders_as_it_loads and self.prepares_right)
