@@ -1,6 +1,5 @@
 // TMA, cp.async and st.async. Their destination is out of bounds from the issue until they land.
 #include <cstring>
-#include <utility>
 
 #include "runtime/meeting.h"
 
@@ -93,17 +92,6 @@ void dotopt::copy_async(u32 to, const u8* from, u32 count, model::Site site) {
 }
 
 void dotopt::commit_copies() { ++model::running->copy_commits; }
-
-// As if the thread expected its copies' bytes.
-void dotopt::Barrier::arrive_when_copied() const {
-  using namespace model;
-  auto copies = std::exchange(running->copies, {});
-  arrive_expecting(16 * copies.size());
-  for (auto& [offset, group, words] : copies) {
-    for (u32 i = 0; i < 4; ++i) own_block().shared->words[offset / 4 + i] = {};
-    send(own_block(), offset, {words, words + 4}, address, Proxy::kGeneric, "cp.async");
-  }
-}
 
 void dotopt::push_to_block(u32 rank, u32 to, const u32 (&words)[4], Barrier received) {
   using namespace model;

@@ -14,7 +14,6 @@ struct Barrier {
   void init(u32 arrivals) const;
   void arrive() const;
   void arrive_expecting(u32 bytes) const;
-  void arrive_when_copied() const;
   void wait(u32 parity) const;
   void wait_for_cluster(u32 parity) const { wait(parity); }
 };

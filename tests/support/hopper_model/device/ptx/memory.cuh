@@ -38,8 +38,6 @@ void await_copies() {
   model::await_copies(kPending);
 }
 
-inline void wait_for_copies() {}  // the block checks at its exit that they have landed
-
 inline void prefetch(const TensorMap&) {}
 
 inline u32 load_shared_volatile(u32 from, MODEL_SITE) { return load_shared_mergeable(from, site); }
