@@ -100,6 +100,13 @@ def _w8a8() -> Trial:
     return Trial(fn, (*codes, _scales(N)))
 
 
+def _fp8_product(dtype: Any) -> Trial:
+    def fn(x: Array, q: Array) -> Array:
+        return jnp.dot(x, q.T, preferred_element_type=F32)
+
+    return Trial(fn, (_integers(dtype, M, K), _integers(dtype, N, K)))
+
+
 def _table() -> Trial:
     def fn(x: Array, q: Array, table: Array) -> Array:
         return x @ table[q.astype(jnp.int32)]
@@ -182,6 +189,8 @@ TRIALS: dict[str, Callable[[], Trial]] = {
     "int8": partial(_layer, Format.INT8),
     "fp8": partial(_layer, Format.FP8),
     "W8A8": _w8a8,
+    "fp8 @ fp8": partial(_fp8_product, jnp.float8_e4m3fn),
+    "fnuz @ fnuz": partial(_fp8_product, jnp.float8_e4m3fnuz),
     "table": _table,
     "g_idx": _g_idx,
     "batched": _batched,
