@@ -17,7 +17,7 @@ def _hopper():
 
 @pytest.fixture(autouse=True)
 def _plans_for(request, monkeypatch):
-    """Every dot is then fused, and a forced tiling that suits only Hopper is the planner's choice."""
+    """Every dot is then fused, and a forced tiling that does not fit is left to the planner."""
     if (target := request.config.getoption("--plans-for")) is None:
         yield
         return

@@ -18,7 +18,8 @@ class Piece {
 
  public:
   template <u32 kTail>
-  DOTOPT_INLINE void start(u32, const u8* from, u32 count) {
+  DOTOPT_INLINE void start(u32, const u8* from, u32 count, bool is_wanted) {
+    if (!is_wanted) return;
     halves_ = {};
     if (count == sizeof halves_) {
       halves_ = load_read_only(from);

@@ -40,11 +40,14 @@ DOTOPT_INLINE void load_box(u32 to, const TensorMap& map, i32 byte, i32 line, i3
 #undef DOTOPT_LOAD_BOX
 }
 
-// Sixteen bytes, of which the first `count` are read and the rest are zero.
-DOTOPT_INLINE void copy_async(u32 to, const u8* from, u32 count) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(count)
-               : "memory");
+// Sixteen bytes, of which the first `count` are read and the rest are zero. The condition is a
+// predicate, since a branch would keep ptxas from mixing the copies with other work.
+DOTOPT_INLINE void copy_async(u32 to, const u8* from, u32 count, bool condition) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0;"
+      "  @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }" ::"r"(to),
+      "l"(from), "r"(count), "r"(u32(condition))
+      : "memory");
 }
 
 // This thread's copies since the last call become one group.

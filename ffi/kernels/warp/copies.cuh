@@ -25,7 +25,7 @@ class Copy {
         outer_(outer),
         array_(array) {}
 
-  DOTOPT_INLINE void start(u32 stage, u32 free, u32 depth) {
+  DOTOPT_INLINE void start(u32 stage, u32 free, u32 depth, bool is_wanted) {
     const auto origin = Stored::origin(free, depth);
     for_each(stage, [&](Piece& piece, u32 to, u32 byte, u32 line) {
       // Within a run the steps are constants, which the loads take as offsets.
@@ -36,7 +36,7 @@ class Copy {
           array_ + at.outer * Array::kMatrixStride + at.line * Array::kLineStride + at.byte;
       piece.start<Array::kLineBytes % kPieceBytes>(
           to, from + (later_lines * Array::kLineStride + later_bytes),
-          bytes_inside(at.byte + later_bytes, at.line + later_lines, at.outer));
+          bytes_inside(at.byte + later_bytes, at.line + later_lines, at.outer), is_wanted);
     });
   }
 
@@ -83,8 +83,8 @@ struct Copies<List<Payloads...>, kThreads> : Copy<Payloads, kThreads>... {
   DOTOPT_INLINE Copies(u32 thread, const u8* const* arrays, const Buffers& buffers)
       : Copy<Payloads, kThreads>(thread, arrays[Payloads::kMap], Payloads::outer(buffers))... {}
 
-  DOTOPT_INLINE void start(u32 stage, u32 free, u32 depth) {
-    (Copy<Payloads, kThreads>::start(stage, free, depth), ...);
+  DOTOPT_INLINE void start(u32 stage, u32 free, u32 depth, bool is_wanted) {
+    (Copy<Payloads, kThreads>::start(stage, free, depth, is_wanted), ...);
   }
   DOTOPT_INLINE void finish(u32 stage) { (Copy<Payloads, kThreads>::finish(stage), ...); }
 };

@@ -24,10 +24,9 @@ class MainLoop {
     Copies<typename Right::Payloads, kThreads> right;
 
     DOTOPT_INLINE void start(u32 stage, Work work, u32 depth) {
-      if (depth < work.end) {
-        left.start(stage, work.row, depth);
-        right.start(stage, work.column, depth * kRightDepths<Config>);
-      }
+      const bool is_wanted = depth < work.end;
+      left.start(stage, work.row, depth, is_wanted);
+      right.start(stage, work.column, depth * kRightDepths<Config>, is_wanted);
       commit_copies();
     }
 
@@ -93,33 +92,41 @@ class MainLoop {
         fill_sides<Config, kThreads>(side_buffer, buffers, work, start, seat_.thread());
       stages.finish(stage(slot));
       __syncthreads();
-      stages.start(stage(free_slot), work, start + kAhead * Left::kTileDepth);
-      multiply_slice<kOrdered>(total, buffers, work,
-                               {stage(slot), side_buffer, side_depth, start + seat_.first_depth(),
-                                Left::kHasRaggedDepth ? work.ragged : Span{0, Left::kDepth}});
+      const Slice slice{stage(slot), side_buffer, side_depth, start + seat_.first_depth(),
+                        Left::kHasRaggedDepth ? work.ragged : Span{0, Left::kDepth}};
+      const auto copy = [&] {
+        stages.start(stage(free_slot), work, start + kAhead * Left::kTileDepth);
+      };
+      // Copies hold up the loads of shared memory behind them, so they wait if the ring allows it.
+      if (kAhead == 1) copy();
+      multiply_slice<kOrdered>(total, buffers, work, slice, [&] {
+        if (kAhead > 1) copy();
+      });
       free_slot = slot;
       slot = slot + 1 == Config::kStages ? 0 : slot + 1;
     }
   }
 
-  template <bool kOrdered, class Buffers>
+  // `once_begun` runs when the tensor cores have their first work.
+  template <bool kOrdered, class Buffers, class Callback>
   DOTOPT_INLINE void multiply_slice(Accumulator<Config>& total, const Buffers& buffers, Work work,
-                                    Slice slice) {
+                                    Slice slice, Callback once_begun) {
     left_.begin(slice);
     if constexpr (kBlockDepth == 0) {
-      multiply_range<kOrdered, Left::kSliceDepth>(total, buffers, slice, 0);
+      multiply_range<kOrdered, Left::kSliceDepth>(total, buffers, slice, 0, once_begun);
     } else {
 #pragma unroll
       for (u32 first = 0; first < Left::kSliceDepth; first += kBlockDepth) {
         Accumulator<Config, typename Config::Sum> block = {};
-        multiply_range<kOrdered, kBlockDepth>(block, buffers, slice, first);
+        multiply_range<kOrdered, kBlockDepth>(block, buffers, slice, first, once_begun);
         terms_.add(total, block, left_.sides, buffers, work, slice, first, 0, [] {});
       }
     }
   }
 
-  template <bool kOrdered, u32 kDepth, class Sums, class Buffers>
-  DOTOPT_INLINE void multiply_range(Sums& sums, const Buffers& buffers, Slice slice, u32 first) {
+  template <bool kOrdered, u32 kDepth, class Sums, class Buffers, class Callback>
+  DOTOPT_INLINE void multiply_range(Sums& sums, const Buffers& buffers, Slice slice, u32 first,
+                                    Callback once_begun) {
 #pragma unroll
     for (u32 start = first; start < first + kDepth; start += kSteps * kMmaDepth<Left>) {
       Fragment<Left> fragments[kSteps];
@@ -130,6 +137,7 @@ class MainLoop {
         left_.fetch(depth + kMmaDepth<Left>);
       }
       right_.multiply(sums, fragments, slice, start);
+      if (start == 0) once_begun();
     }
   }
 

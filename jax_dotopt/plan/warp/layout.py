@@ -15,6 +15,7 @@ MAX_THREADS = 512
 MAX_REGISTERS = 248
 LANE_REGISTERS = 2048  # of a core, for each lane of a warp's width
 COPY_REGISTERS = 6  # for each payload's addresses
+RIGHT_REGISTERS = 16  # its words, some of them loaded ahead
 MOST_SIDE_REGISTERS = 32
 
 
@@ -93,14 +94,14 @@ class WarpLayout(Layout):
     @property
     def _spare_registers(self) -> int:
         payloads = (*self.left.payloads, *self.right.payloads)
-        needed = self._registers_needed + COPY_REGISTERS * len(payloads)
+        needed = self._registers_needed + RIGHT_REGISTERS + COPY_REGISTERS * len(payloads)
         if self.target.is_amd:  # a stage waits in registers
             needed += 4 * sum(ceil_div(each.bytes, PIECE_BYTES * self.threads) for each in payloads)
         warps = self.threads * self.tiling.blocks_per_core // self.target.warp_lanes
         return min(LANE_REGISTERS // round_up(warps, 4) // 8 * 8, MAX_REGISTERS) - needed
 
     def _side_registers(self, *, is_gathered: bool) -> int:
-        return min(self._spare_registers + 16, MOST_SIDE_REGISTERS * (1 + is_gathered))
+        return min(self._spare_registers + RIGHT_REGISTERS, MOST_SIDE_REGISTERS * (1 + is_gathered))
 
     @property
     def fits(self) -> bool:

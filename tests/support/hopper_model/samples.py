@@ -117,7 +117,7 @@ PRODUCT = Sample(
 COPIES = Sample(
     """
   for (u32 at = 16 * thread; at < 1024; at += 512) {
-    copy_async(shared + at, reinterpret_cast<const u8*>(operand) + at, 16);
+    copy_async(shared + at, reinterpret_cast<const u8*>(operand) + at, 16, true);
     commit_copies();
   }
   await_copies<1>();

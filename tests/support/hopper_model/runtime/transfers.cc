@@ -78,8 +78,9 @@ void await_copies(u32 pending) {
 
 }  // namespace model
 
-void dotopt::copy_async(u32 to, const u8* from, u32 count, model::Site site) {
+void dotopt::copy_async(u32 to, const u8* from, u32 count, bool condition, model::Site site) {
   using namespace model;
+  if (!condition) return;
   if (count > 16) fail("gives cp.async %u bytes to read", count);
   Copy copy{shared_offset(to, 16, 16, "cp.async"), running->copy_commits};
   if (count) {

@@ -30,7 +30,7 @@ void load_box(u32 to, const TensorMap& map, i32 byte, i32 line, i32 outer, Barri
   model::load_box(to, map, {byte, line, outer}, done.address, kBlocks > 1 ? (1 << kBlocks) - 1 : 0);
 }
 
-void copy_async(u32 to, const u8* from, u32 count, MODEL_SITE);
+void copy_async(u32 to, const u8* from, u32 count, bool condition, MODEL_SITE);
 void commit_copies();
 
 template <u32 kPending>
