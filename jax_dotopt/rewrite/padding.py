@@ -10,6 +10,7 @@ from jax.interpreters import mlir
 
 from jax_dotopt import config
 from jax_dotopt.codegen.padding import generate
+from jax_dotopt.ir.region import Refusal
 from jax_dotopt.ops import regroup, resize
 from jax_dotopt.ops.custom_call import lower_steps
 from jax_dotopt.ops.rows import Rows
@@ -26,6 +27,7 @@ from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.scope import Scope
+from jax_dotopt.rewrite.self_check.checker import Checker
 from jax_dotopt.runtime import launcher
 from jax_dotopt.runtime.compiler import CompileError, CompilerUnavailableError, compile_kernel
 from jax_dotopt.runtime.device import DriverError
@@ -124,7 +126,11 @@ def _lower_kernel(
         if not target.has_kernels:
             raise CompileError(f"there are no kernels for {target.name}")
         plan = make_plan(forced if isinstance(forced, BlockShape) else BlockShape(), target)
-        code = compile_kernel(generate(plan.kernel, target.name))
+        source = generate(plan.kernel, target.name)
+        code = compile_kernel(source)
+        Checker(ctx.module_context.backend).check_padding(plan, target, source, plain, ctx.avals_in)
+    except Refusal:
+        return _lower_function(plain, ctx, operands)
     except (CompileError, CompilerUnavailableError, DriverError, ValueError) as error:
         hook.warn_once(str(error), "padding")
         return _lower_function(plain, ctx, operands)

@@ -14,8 +14,10 @@ import pytest
 import jax_dotopt
 from benchmarks.formats import FORMATS
 from jax_dotopt import config
+from jax_dotopt.rewrite import padding
+from jax_dotopt.rewrite.self_check import padding as tried_padding
 from jax_dotopt.runtime.compiler import CompileError
-from support import hopper_model, host
+from support import hopper_model, host, padding_model
 from support.experts import Experts
 from support.meshes import mesh_of, spec_of
 from support.programs import Q, S, X, dequantize, dot, expected
@@ -233,3 +235,31 @@ def test_it_runs_amid_a_trace_a_mesh_and_strict_settings(checking):
     with checking() as calls, jax.set_mesh(mesh), jax.enable_x64(), jax.transfer_guard("disallow"):
         jax.make_jaxpr(lambda: found.append(fused_dots(mapped, *types)))()
     assert (found, len(calls)) == ([1], 2)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("is_right", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
+def test_padding_is_checked_too(tmp_path, is_right):
+    def run(*arguments):
+        results = on_the_model(*arguments)
+        return results if is_right else (np.roll(results[0], 1), *results[1:])
+
+    def pad(x, sizes):
+        return jax_dotopt.multi_pad(jax_dotopt.multi_pad([x], multiple=4)[0], sizes, multiple=3)[0]
+
+    on_the_model = padding_model.run_on_the_model
+    arguments = np.arange(1, 50, dtype=np.float32).reshape(7, 7), np.int32([2, 0, 4])
+    stock = jax.jit(partial(pad))(*arguments)
+    with (
+        unproven_gpu(tmp_path),
+        padding_model.padding_on_the_model(cores=1) as launches,
+        mock.patch.object(padding_model, "run_on_the_model", run),
+        mock.patch.multiple(
+            tried_padding, lower_steps=padding.lower_steps, compile_kernel=padding.compile_kernel
+        ),
+        contextlib.nullcontext() if is_right else pytest.warns(match="padding to XLA: .* failed"),
+    ):
+        program = jax.jit(partial(pad)).lower(*arguments).compile()
+        launches.clear()
+        np.testing.assert_array_equal(program(*arguments), stock)
+    assert len(launches) == 2 * is_right
