@@ -1,4 +1,5 @@
 import contextlib
+import warnings
 from dataclasses import replace
 
 import jax
@@ -30,5 +31,6 @@ def _plans_for(request, monkeypatch):
 
     monkeypatch.setattr(planner, "_choose_layout", choose_leniently)
     monkeypatch.setattr(planner, "check_gain", lambda *_: None)
-    with config.overrides(plans_for=target):
+    with config.overrides(plans_for=target), warnings.catch_warnings():
+        warnings.filterwarnings("error", "jax_dotopt")  # such as that a kernel failed its check
         yield

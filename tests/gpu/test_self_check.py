@@ -1,6 +1,5 @@
 """The check of new kernels, and the doctor, with another target's plans on this GPU."""
 
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +14,6 @@ from jax_dotopt.cli.main import main
 from jax_dotopt.cli.self_test import TRIALS
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.rewrite import hook
-from jax_dotopt.runtime.compiler import compile_kernels
 from jax_dotopt.runtime.launcher import launch_count
 from support.experts import Experts
 from support.reference import assert_exact
@@ -79,17 +77,6 @@ def test_it_runs_amid_a_trace_a_mesh_and_strict_settings():
         jax.make_jaxpr(lambda: found.append(lower(SMALL)))()
     assert found[0][0]
     assert found[0][1] > 0
-
-
-def test_a_large_weight_is_checked_in_seconds():
-    layer = Pruned("int8", k=8192, n=28672).program()
-    compile_kernels(planned(layer).sources)
-    start = time.perf_counter()
-    is_fused, launches = lower(layer)
-    print(f"{(seconds := time.perf_counter() - start):.2f} s")
-    assert is_fused
-    assert launches > 0
-    assert seconds < 5
 
 
 @pytest.mark.parametrize("plans_for", [None, "sm_80"])

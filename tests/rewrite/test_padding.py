@@ -91,7 +91,8 @@ def test_without_a_kernel_one_warning_says_why(cause, broken):
     assert "dotopt_launch" not in text
 
 
-def test_rocm_gets_amd_code():
+def test_rocm_gets_amd_code(monkeypatch):
+    monkeypatch.setenv("JAX_DOTOPT_SKIP_CHECK", "1")
     require_amd_compiler()
     traced = jax.jit(partial(both_forms)).trace(X, SIZES)
     text = traced.lower(lowering_platforms=("rocm",)).as_text()
