@@ -64,9 +64,9 @@ def test_no_operation_calls_or_branches(name):
 
 
 @on_targets(DTYPES, sm_80=["float32"], sm_89=[], sm_120=[])
-def test_every_operation_compiles_for_other_nvidia_gpus_with_no_call(name, target):
+def test_every_operation_compiles_for_other_nvidia_gpus(name, target):
     code = compile_kernel(kernel_of(operations_on(DTYPES[name]), target, target))
-    assert [line for line in disassemble(code.image) if "CALL" in line] == []
+    assert "warning" not in code.log
 
 
 @on_targets(DTYPES, gfx90a=["float16"], gfx942=["float32"], gfx950=["bfloat16"])

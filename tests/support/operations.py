@@ -76,9 +76,10 @@ def _samples(dtype, position):
 
 def _computed_bitcast(values, dtype):
     """A maximum hides the load. A select hides NaNs, whose bits arithmetic may change."""
-    one = np.ones((), values.dtype)
-    kept = lax.select(lax.eq(values, values), values, lax.broadcast(one, values.shape))
-    return lax.bitcast_convert_type(lax.max(kept, kept), dtype)
+    if DTYPES[values.dtype.name].is_float:
+        ones = lax.broadcast(np.ones((), values.dtype), values.shape)
+        values = lax.select(lax.eq(values, values), values, ones)
+    return lax.bitcast_convert_type(lax.max(values, values), dtype)
 
 
 def _quantised(rounded, dtype, values):
