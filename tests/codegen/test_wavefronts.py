@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import product
 
 import jax
 import pytest
@@ -67,8 +68,10 @@ _PLAIN, _TRANSPOSED = weight("bfloat16", "nk"), weight("int4", "kn")
     [
         ("gfx942", _PLAIN),
         ("gfx942", _TRANSPOSED),
+        ("gfx950", weight("int8", "kn")),
         *(exhaustive("gfx942", weight("int8", stored)) for stored in ORDERS),
         exhaustive("gfx942", weight("int4", "nk")),
+        *(exhaustive("gfx950", weight(*each)) for each in product(("int4", "bfloat16"), ORDERS)),
     ],
     ids=str,
 )
@@ -80,8 +83,9 @@ def test_no_bank_conflicts_with_the_swizzle_and_many_without(target, case):
 
 
 @pytest.mark.exhaustive
-def test_no_bank_conflicts_for_a_transposed_activation():
-    call = only_call(replace(_PLAIN, m=64, x_stored="km", tiling=Tiling(128, 64, 64, 2)), "gfx942")
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_no_bank_conflicts_for_a_transposed_activation(target):
+    call = only_call(replace(_PLAIN, m=64, x_stored="km", tiling=Tiling(128, 64, 64, 2)), target)
     assert not call.load_conflicts + call.store_conflicts
 
 
