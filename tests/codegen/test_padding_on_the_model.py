@@ -30,10 +30,11 @@ ROWS = st.integers(1, 120)
 TARGETS = ["sm_90", "gfx942"]
 
 
+@pytest.mark.parametrize("target", ["sm_90", pytest.param("gfx942", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", CASES)
-def test_the_kernel_agrees_with_numpy(name):
+def test_the_kernel_agrees_with_numpy(name, target):
     fn, arguments, expected, launches = CASES[name]()
-    with padding_on_the_model(cores=1) as launched:
+    with padding_on_the_model(cores=1, target=target) as launched:
         assert_same_bits(jax.jit(partial(fn))(*arguments), expected)
     assert len(launched) == launches
 
