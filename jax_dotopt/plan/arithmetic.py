@@ -64,8 +64,10 @@ def arithmetics(
         and not precise
     ):
         yield Arithmetic(Factor(left.dtype), Factor(right.dtype))
-    # fp8 codes become f16 in one instruction.
-    for half in (F16, BF16) if left.dtype in FP8 else (BF16, F16):
+    # fp8 codes become f16 in one instruction. But gfx90a flushes f16's subnormals, as which the
+    # least values of e5m2fnuz would go in.
+    prefers_f16 = left.dtype in FP8 and E5M2FNUZ not in (left.dtype, right.dtype)
+    for half in (F16, BF16) if prefers_f16 else (BF16, F16):
         if is_exact_in(left, half) and is_exact_in(right, half):
             yield Arithmetic(Factor(half), Factor(half))
             return

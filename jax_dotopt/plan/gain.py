@@ -67,8 +67,8 @@ def check_gain(layout: Layout, dot: FusedDot, uses: float) -> None:
 def _is_memory_bound(layout: Layout) -> bool:
     """By the GPU's nominal rates. Then reading fewer bytes gains, whatever else does not."""
     problem, rates = layout.problem, layout.target.rates
-    products = problem.batches * problem.left.extent * problem.columns * problem.left.depth
-    products *= problem.groups.share if problem.groups else 1
+    share = problem.groups.share if problem.groups else 1
+    products = problem.batches * problem.left.extent * problem.columns * problem.left.depth * share
     multiplying = tensor_cycles(layout, products) / (rates.cores * rates.cycles)
     return multiplying <= layout.workloads[0].dram_bytes / rates.dram_bytes
 

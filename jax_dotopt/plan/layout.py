@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd
+from typing import Any, Self
 
 from jax_dotopt.ir.groups import group_count
 from jax_dotopt.ir.integers import ceil_div, power_of_two, round_up
@@ -55,6 +56,9 @@ class Layout(ABC):
     problem: Problem
     tiling: Tiling
     target: Target
+
+    def with_tiling(self, **changes: Any) -> Self:
+        return replace(self, tiling=replace(self.tiling, **changes))
 
     @property
     def prepares_right(self) -> bool:

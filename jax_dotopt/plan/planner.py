@@ -54,9 +54,7 @@ class Plan:
 
     @property
     def prepared_bytes(self) -> int:
-        problem, copy = self.layout.problem, self.layout.problem.right_prepared
-        size = problem.batches * copy.extent * copy.depth * copy.bits // 8
-        return size if self.layout.prepares_right else 0
+        return self.layout.problem.prepared_bytes if self.layout.prepares_right else 0
 
     @property
     def prepared_run(self) -> int:
@@ -79,23 +77,29 @@ class Plan:
             grid = (ceil_div(threads, HELPER_THREADS), 1, 1)
             return Launch(kernel, grid, (HELPER_THREADS, 1, 1), (scratch, *buffers))
 
-        before, after = [], []
+        before: list[Launch] = []
         if self.prepared_bytes:
             factor = layout.problem.arithmetic.right
             run_bytes = self.prepared_run * factor.terms * factor.dtype.bits // 8
             before = [helper(kernels[1], self.prepared_bytes // run_bytes, Address(len(buffers)))]
         grid, block = (layout.clusters * tiling.cluster_blocks, 1, 1), (layout.threads, 1, 1)
         if layout.target.is_hopper:
-            cluster, arguments = (tiling.cluster_blocks, 1, 1), (*maps, *buffers)
+            cluster = (tiling.cluster_blocks, 1, 1)
             dot = Launch(
-                kernels[0], grid, block, arguments, layout.shared_bytes, cluster, bool(before)
+                kernels[0],
+                grid,
+                block,
+                (*maps, *buffers),
+                layout.shared_bytes,
+                cluster,
+                bool(before),
             )
             return [*before, dot]
-        sources = [each.address for each in maps]
+        sources, after = [each.address for each in maps], []
         if layout.split_scratch_bytes:
             sources.append(Address(len(buffers), self.prepared_bytes))
             quads = layout.split_scratch_bytes // (QUAD_BYTES * tiling.split)
-            after = [helper(kernels[-1], quads, sources[-1])]
+            after.append(helper(kernels[-1], quads, sources[-1]))
         dot = Launch(kernels[0], grid, block, (*sources, *buffers), layout.shared_bytes)
         return [*before, dot, *after]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 WARPGROUP_ROWS = 128
+MAX_SIDE_WORDS = 64
 
 
 class Reorder(Enum):

@@ -64,8 +64,7 @@ def microseconds(layout: Layout, workload: Workload) -> float:
     refills = (ceil_div(layout.clusters, layout.resident_clusters) - 1) * _REFILL
     before = _REORDER_IN_TILE if tiling.reorder is Reorder.IN_TILE else 0
     if layout.prepares_right:
-        copied = problem.batches * right.extent * right.depth * right.bits / 8
-        before = _PREPARE + 2 * copied / _PREPARE_BYTES
+        before = _PREPARE + 2 * problem.prepared_bytes / _PREPARE_BYTES
     return _LAUNCH + streaming + ramp + waves * finish + refills + before
 
 

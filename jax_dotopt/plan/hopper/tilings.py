@@ -1,20 +1,20 @@
 """The tilings that are worth considering on Hopper."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 from jax_dotopt.plan.hopper.layout import HopperLayout
 from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.problem import Problem
 from jax_dotopt.plan.target import Target
-from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Reorder, Tiling
+from jax_dotopt.plan.tiling import MAX_SIDE_WORDS, WARPGROUP_ROWS, Reorder, Tiling
 from jax_dotopt.plan.widths import column_counts
 
 MAX_BLOCK_COLUMNS = 64  # for which there are registers for the sums of both halves of a block
 MAX_CROWDED_COLUMNS = 32  # for four consumer warpgroups, which have few registers each
 MAX_REORDERED_COLUMNS = 16  # that one warp can reorder as fast as they are used
 MAX_STAGES = 6
+LASTING_SIDE_DEPTH = 1024
 # With more than this of the left operand in flight for each core, DRAM only gets slower.
 BYTES_IN_FLIGHT = 96 * 1024
 
@@ -57,7 +57,7 @@ def _depths(problem: Problem) -> tuple[int, ...]:
 def _clusters(layout: Layout) -> Iterator[Layout]:
     problem, tiling, resident = layout.problem, layout.tiling, layout.target.resident_clusters
     for split, alone in enumerate(resident, start=1):
-        divided = replace(layout, tiling=replace(tiling, split=split))
+        divided = layout.with_tiling(split=split)
         # A split is for filling one wave, and a shared core for when whole ones run out.
         if split > 1 and (alone == 0 or divided.waves > 1):
             break
@@ -65,7 +65,7 @@ def _clusters(layout: Layout) -> Iterator[Layout]:
             yield divided
     is_hungry = problem.can_outrun_l2 and problem.left.bits >= 8
     if is_hungry and layout.column_tiles > 1 and tiling.blocks_per_core == 1 and any(resident[1:2]):
-        yield replace(layout, tiling=replace(tiling, sharers=2))
+        yield layout.with_tiling(sharers=2)
 
 
 def _with_stages(layout: Layout) -> Layout | None:
@@ -78,7 +78,19 @@ def _with_stages(layout: Layout) -> Layout | None:
     two_suffice = tiling.columns <= MAX_CROWDED_COLUMNS
     fewest = min(all_steps, 2 if tiling.drains and two_suffice else 3)
     for stages in range(max(min(in_flight, MAX_STAGES, all_steps), fewest), fewest - 1, -1):
-        deeper = replace(layout, tiling=replace(tiling, stages=stages))
+        deeper = layout.with_tiling(stages=stages)
         if deeper.fits:
             return deeper
     return None
+
+
+def with_side_words(layout: Layout) -> Layout:
+    """A buffer of side values should last longer than it takes to load the next."""
+    if layout.column_tiles > 1:  # stages are long
+        return layout
+    while layout.side_depth < LASTING_SIDE_DEPTH and layout.tiling.side_words < MAX_SIDE_WORDS:
+        larger = layout.with_tiling(side_words=2 * layout.tiling.side_words)
+        if layout.side_depth >= layout.block_steps * layout.tiling.depth or not larger.fits:
+            break
+        layout = larger
+    return layout

@@ -15,7 +15,7 @@ MAX_THREADS = 512
 MAX_REGISTERS = 248
 LANE_REGISTERS = 2048  # of a core, for each lane of a warp's width
 COPY_REGISTERS = 6  # for each payload's addresses
-RIGHT_REGISTERS = 16  # its words, some of them loaded ahead
+RIGHT_REGISTERS = 24  # its words, some of them loaded ahead
 MOST_SIDE_REGISTERS = 32
 
 
