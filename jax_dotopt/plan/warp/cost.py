@@ -10,27 +10,28 @@ from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.tiling import Reorder
 from jax_dotopt.plan.workload import Workload
 
-_LAUNCH = 2.06
-_FURTHER_LAUNCH = 1.52
-_DRAM_SHARE = 0.97  # of the nominal rate
-_LINE_OVERHEAD_BYTES = 7.2  # what DRAM loses on each line of a tile
+_LAUNCH = 2.0
+_FURTHER_LAUNCH = 1.1
+_DRAM_SHARE = 0.975  # of the nominal rate
+_LINE_OVERHEAD_BYTES = 6.2  # what DRAM loses on each line of a tile
 _CORE_BYTES = 87  # that one core can load in a cycle
-_SCRATCH_BYTES = 1.5e7  # written or read in a microsecond, in L2
-_LOAD_LATENCY = 0.8
-_SIDE_FILL = 0.9  # that a block waits for each further buffer of side values
-_ISSUE_CYCLES = 1.46  # for each instruction, with enough warps to hide latency
-_ISSUE_BLOCKED = 0.73  # the share of tensor time in which nothing else issues
-_SERIAL_CYCLES = 0.77  # for each instruction of one warp
-_SERIAL_TENSOR = 1.45  # times its own tensor time, that a warp waits
-_STAGE_CYCLES = 263
-# For each 16 bytes of a lane.
-_COPY_INSTRUCTIONS = 0.6
-_RIGHT_INSTRUCTIONS = 3.4
-_REORDER_INSTRUCTIONS = 4.2
+_SCRATCH_BYTES = 7.4e6  # written or read in a microsecond
+_LOAD_LATENCY = 0.9
+_QUEUEING = 0.48  # of the time to fill every ring, which delays the first stage
+_SIDE_FILL = 0.47  # that a block waits for each further buffer of side values
+_ISSUE_CYCLES = 1.2  # for each instruction, with enough warps to hide latency
+_ISSUE_BLOCKED = 0.83  # the share of tensor time in which nothing else issues
+_SERIAL_CYCLES = 0.5  # that an instruction adds to its own warp's tensor time
+_STAGE_CYCLES = 145
+_BARRIER_CYCLES = 100  # unless another block has work for the core meanwhile
+_EARLY_COPY_BYTES = 316  # in a cycle, where a stage's copies hold up its first loads
+# For each 16 bytes that a lane loads of the right operand.
+_RIGHT_INSTRUCTIONS = 3.1
+_REORDER_INSTRUCTIONS = 4.5
 # For a thousand results of one core.
 _STORE = 0.01
 _SCATTERED_STORE = 0.25
-_EXCHANGE = 0.15
+_EXCHANGE = 0.12
 # Counted in AMD's machine code, and never timed.
 _AMD_ISSUE_CYCLES = 2  # a core has 64 lanes
 _AMD_ROUNDING_INSTRUCTIONS = {"gfx90a": 8, "gfx942": 8}  # for a pair of bf16
@@ -54,15 +55,16 @@ def microseconds(layout: Layout, workload: Workload) -> float:
 
     # Each tile starts with an empty ring, which only another block on its core makes up for.
     waits = (rounds - 1) * _LOAD_LATENCY / sharing
+    waits += _QUEUEING * dram * min(_ahead(layout) / workload.steps / rounds, 1)
     if layout.side_buffers:
         waits += rounds * max(workload.steps * tiling.depth / layout.side_depth - 1, 0) * _SIDE_FILL
     finish = _STORE if layout.stores_quads else _SCATTERED_STORE
     finish += tiling.depth_groups * _EXCHANGE * (tiling.parts > 1)
     finish *= in_turn * tiling.rows * min(tiling.columns, problem.columns) / 1000
 
-    others = (tiling.split > 1) * _FURTHER_LAUNCH + 2 * layout.split_scratch_bytes / _SCRATCH_BYTES
-    if layout.prepares_right:
-        others += _FURTHER_LAUNCH + 2 * problem.prepared_bytes / target.rates.dram_bytes
+    others = _FURTHER_LAUNCH * ((tiling.split > 1) + layout.prepares_right)
+    scratch = layout.split_scratch_bytes + problem.prepared_bytes * layout.prepares_right
+    others += 2 * scratch / _SCRATCH_BYTES
     return _LAUNCH + streaming + waits + finish + others
 
 
@@ -74,9 +76,16 @@ def _step_microseconds(layout: Layout, sharing: int) -> float:
     issue = instructions * (_AMD_ISSUE_CYCLES if target.is_amd else _ISSUE_CYCLES)
     together = (tensor, issue + tensor * _ISSUE_BLOCKED, layout.stage_bytes / _CORE_BYTES)
     schedulers = layout.threads / target.warp_lanes / 4
-    serial = (instructions * _SERIAL_CYCLES + tensor * _SERIAL_TENSOR) / schedulers + _STAGE_CYCLES
+    serial = (instructions * _SERIAL_CYCLES + tensor) / schedulers + _STAGE_CYCLES
     cycles = slowest(*(sharing * each for each in together), serial)
-    return slowest(cycles / target.rates.cycles, _LOAD_LATENCY / max(tiling.stages - 1, 1))
+    cycles += _BARRIER_CYCLES * (sharing == 1)
+    cycles += layout.stage_bytes / _EARLY_COPY_BYTES * (_ahead(layout) == 1)
+    return slowest(cycles / target.rates.cycles, _LOAD_LATENCY / _ahead(layout))
+
+
+def _ahead(layout: Layout) -> int:
+    """How many stages are on their way."""
+    return max(layout.tiling.stages - 1, 1)
 
 
 def _instructions(layout: Layout) -> float:
@@ -84,7 +93,7 @@ def _instructions(layout: Layout) -> float:
     tiling, target = layout.tiling, layout.target
     right_bytes = layout.right.payload_bytes * tiling.rows / target.warp_lanes  # for every warp
     each_right = _RIGHT_INSTRUCTIONS + _REORDER_INSTRUCTIONS * (tiling.reorder is Reorder.IN_TILE)
-    count = (layout.stage_bytes * _COPY_INSTRUCTIONS + right_bytes * each_right) / (128 * 16)
+    count = right_bytes * each_right / (128 * 16)
     if rounding := _AMD_ROUNDING_INSTRUCTIONS.get(target.name):
         # The first operation only decodes, which is exact.
         roundings = sum(node.dtype == BF16 for node in layout.problem.left.operations) - 1

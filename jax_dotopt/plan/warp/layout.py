@@ -95,6 +95,8 @@ class WarpLayout(Layout):
     def _spare_registers(self) -> int:
         payloads = (*self.left.payloads, *self.right.payloads)
         needed = self._registers_needed + RIGHT_REGISTERS + COPY_REGISTERS * len(payloads)
+        if 0 < self.block_depth < self.tiling.slice_depth:  # the next block starts early
+            needed += self.tiling.columns
         if self.target.is_amd:  # a stage waits in registers
             needed += 4 * sum(ceil_div(each.bytes, PIECE_BYTES * self.threads) for each in payloads)
         warps = self.threads * self.tiling.blocks_per_core // self.target.warp_lanes
