@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import replace
-from itertools import product
+from functools import partial
 
 import jax
 import pytest
 
 from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.tiling import Tiling
-from support import hopper_model
+from support import hopper_model, sparse
 from support.cases import ORDERS, Case
-from support.hopper_model import FEW_CORES, ModelError, fusing_on_the_model
+from support.hopper_model import FEW_CORES, ModelError, compile_for_the_model, fusing_on_the_model
+from support.ragged_checks import check_that_nothing_leaks
 from support.reference import assert_exact
 from support.wavefronts import ESSENTIAL, FURTHER
 
@@ -26,7 +27,7 @@ def exhaustive(*values):
 def test_exact_on_integers_and_within_the_bound_on_reals(dot):
     plans = []
 
-    def compile_for_the_model(fn, *_):
+    def compile_fused(fn, *_):
         jitted = jax.jit(fn)
 
         def run(*arguments):
@@ -38,10 +39,30 @@ def test_exact_on_integers_and_within_the_bound_on_reals(dot):
 
         return run
 
-    dot.check(compile_for_the_model)
+    dot.check(compile_fused)
     text = "".join(source.text for source in generate(plans[0]))
     assert f"DOTOPT_GFX 0x{dot.target.removeprefix('gfx')}" in text
     assert re.search(dot.shows, text)
+
+
+_FOR_GFX942 = partial(compile_for_the_model, target="gfx942")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("product", ["forward", "dx", "dw"])
+def test_groups_do_not_affect_each_other(product):
+    check_that_nothing_leaks(product, _FOR_GFX942)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942"])
+def test_every_code_of_positions_in_every_slot(target):
+    sparse.check_every_code_in_every_slot("forward", target, compile_for_the_model)
+
+
+@pytest.mark.exhaustive
+def test_pruned_entries_affect_nothing():
+    sparse.check_that_pruned_entries_affect_nothing(_FOR_GFX942)
 
 
 def only_call(case, target):
@@ -71,7 +92,7 @@ _PLAIN, _TRANSPOSED = weight("bfloat16", "nk"), weight("int4", "kn")
         ("gfx950", weight("int8", "kn")),
         *(exhaustive("gfx942", weight("int8", stored)) for stored in ORDERS),
         exhaustive("gfx942", weight("int4", "nk")),
-        *(exhaustive("gfx950", weight(*each)) for each in product(("int4", "bfloat16"), ORDERS)),
+        *(exhaustive("gfx950", weight(t, order)) for t in ("int4", "bfloat16") for order in ORDERS),
     ],
     ids=str,
 )
