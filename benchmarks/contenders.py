@@ -36,6 +36,11 @@ def _fused(order: Order, without: str | None = None) -> Contender:
     return Contender(label, lambda: build, order, baselines=(f"dotopt-{order}",))
 
 
+def _warp_level(order: Order) -> Contender:
+    build = functools.partial(flag_on, plans_for="sm_80")
+    return Contender(f"sm_80 {order.label}", lambda: build, order, baselines=("stock-kn",))
+
+
 def _peer(label: str, project: str, module: str, function: str) -> Contender:
     def load() -> Build:
         build = getattr(import_peer(module, project), function)
@@ -57,6 +62,7 @@ CONTENDERS = {
         for feature in ("swap", "swizzle")
         for order in Order
     },
+    **{f"sm80-{order}": _warp_level(order) for order in Order},
     **{f"stock-{o}": Contender(f"stock JAX {o.label}", lambda: flag_off, o) for o in Order},
     "bf16": Contender("stock JAX, bf16 weights", lambda: flag_off, format=Format.BF16),
     "floor": Contender("floor", lambda: plain_read),

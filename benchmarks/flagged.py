@@ -19,7 +19,7 @@ def flag_off(layer: Layer, m: int, **xla_options: bool) -> Entry:
     return Entry(starter(chain, layer, m))
 
 
-def flag_on(layer: Layer, m: int, /, **overrides: bool) -> Entry:
+def flag_on(layer: Layer, m: int, /, **overrides: bool | str) -> Entry:
     arguments = layer.abstract_arguments(m)
     with jax_dotopt.enabled(True), config.overrides(**overrides):
         (plan,) = jax_dotopt.explain(layer.dot, *arguments).dots

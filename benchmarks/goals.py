@@ -1,7 +1,7 @@
 """Judge a row against its goal. What was not measured is never counted as met."""
 
 from benchmarks.results import Row
-from benchmarks.suites import FUSED, Goal
+from benchmarks.suites import Goal
 from jax_dotopt.ops.weight import stored_bytes
 
 
@@ -14,13 +14,15 @@ def verdict(goal: Goal, row: Row) -> str:
     times = {
         name: outcome.timing.median for name, outcome in row.outcomes.items() if outcome.timing
     }
-    misses = [miss for name in FUSED if name in times for miss in _misses(goal, row, name, times)]
-    ours = [times[name] for name in FUSED if name in times]
+    misses = [
+        miss for name in goal.subjects if name in times for miss in _misses(goal, row, name, times)
+    ]
+    ours = [times[name] for name in goal.subjects if name in times]
     if goal.order_gap and ours and (gap := max(ours) / min(ours) - 1) > goal.order_gap:
         misses.append(f"the orders are {gap:.0%} apart")
     if misses:
         return f"missed: {'; '.join(misses)}"
-    if absent := [_label(row, n) for n in (*FUSED, *goal.no_slower_than) if n not in times]:
+    if absent := [_label(row, n) for n in (*goal.subjects, *goal.no_slower_than) if n not in times]:
         return f"unknown: no time for {', '.join(absent)}"
     return "met"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from jax_dotopt.cli.programs import Format, Layer, Order
 
 FUSED = ("dotopt-kn", "dotopt-nk")
+WARP_LEVEL = ("sm80-kn", "sm80-nk")
 PEERS = ("humming", "tokamax", "torch-int4", "marlin", "machete")
 
 
@@ -15,6 +16,7 @@ class Goal:
     microseconds: float | None = None
     no_slower_than: tuple[str, ...] = ()  # contenders of the same run
     order_gap: float | None = None  # the slower order over the faster, less one
+    subjects: tuple[str, ...] = FUSED
 
 
 @dataclass(frozen=True)
@@ -82,4 +84,27 @@ def _sweep() -> list[Case]:
     ]
 
 
-SUITES = {"headline": _headline(), "ablation": _ablation(), "sweep": _sweep()}
+def _warp_level() -> list[Case]:
+    """Ampere's plans, on this GPU. The limits are Marlin's times on an H100, from another run."""
+    contenders = (*WARP_LEVEL, "dotopt-kn", "stock-kn", "floor", "marlin")
+    limited = [
+        Case(Format.INT4, 8192, 28672, m, contenders, Goal(limit, subjects=WARP_LEVEL))
+        for m, limit in ((1, 61.0), (16, 55.3), (32, 62.3))
+    ]
+    unfitted = [
+        (Format.INT4, 8192, 28672, 27),
+        (Format.INT4, 3584, 18944, 1),
+        (Format.INT4, 11008, 4096, 7),
+        (Format.INT4, 2560, 1024, 13),
+        (Format.INT8, 5120, 13824, 40),
+        (Format.FP8, 7168, 2048, 5),
+    ]
+    return [*limited, *(Case(*row, contenders) for row in unfitted)]
+
+
+SUITES = {
+    "headline": _headline(),
+    "ablation": _ablation(),
+    "sweep": _sweep(),
+    "warp": _warp_level(),
+}

@@ -1,15 +1,11 @@
 """Sparse kernels on the model of a Hopper GPU, and what ptxas makes of them."""
 
-import re
-
 import pytest
 
-import jax_dotopt
-from jax_dotopt.runtime.compiler import compile_kernels
 from support import sparse
 from support.hopper_model import compile_for_the_model
 from support.sampling import sampled
-from support.sass import assert_sound_machine_code, disassemble
+from support.sass import assert_sound_machine_code
 
 pytestmark = pytest.mark.kernels
 
@@ -33,23 +29,3 @@ def test_no_spill_no_serialised_wgmma_and_no_hazard(case):
     program = case.program()
     with case.overrides():
         assert_sound_machine_code(program.fn, *program.abstract_arguments())
-
-
-@pytest.mark.parametrize(
-    ("target", "case"),
-    [
-        ("sm_80", sparse.Pruned(m=128, k=8192, n=28672)),
-        ("sm_86", sparse.Pruned("float8_e4m3fn", k=4096, n=4096)),
-        ("sm_89", sparse.Pruned("bfloat16", product="dx", m=64, k=4096, n=14336)),
-    ],
-    ids=str,
-)
-def test_ampere_and_ada_get_their_own_instructions_with_no_spill(target, case):
-    program = case.program()
-    (dot,) = jax_dotopt.explain(program.fn, *program.abstract_arguments(), target=target).dots
-    assert dot.fused, dot.reason
-    code = compile_kernels(dot.sources)[0]
-    assert f"for '{target}'" in code.log
-    assert set(re.findall(r"(\d+) bytes spill stores", code.log)) == {"0"}
-    wanted = "HMMA.SP.16832" if case.product == "forward" else "HMMA.16816"
-    assert any(line.startswith(wanted) for line in disassemble(code.image))

@@ -25,22 +25,7 @@ def exhaustive(*values):
 
 @pytest.mark.parametrize("dot", [*ESSENTIAL, *map(exhaustive, FURTHER)], ids=str)
 def test_exact_on_integers_and_within_the_bound_on_reals(dot):
-    plans = []
-
-    def compile_fused(fn, *_):
-        jitted = jax.jit(fn)
-
-        def run(*arguments):
-            with fusing_on_the_model(seed=len(plans), cores=FEW_CORES, target=dot.target) as calls:
-                result = jitted(*arguments).block_until_ready()
-            (call,) = calls
-            plans.append(call.plan)
-            return result
-
-        return run
-
-    dot.check(compile_fused)
-    text = "".join(source.text for source in generate(plans[0]))
+    text = "".join(source.text for source in generate(dot.check_on_the_model()))
     assert f"DOTOPT_GFX 0x{dot.target.removeprefix('gfx')}" in text
     assert re.search(dot.shows, text)
 

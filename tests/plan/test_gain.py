@@ -4,13 +4,14 @@ import pytest
 
 import jax_dotopt
 from benchmarks.formats import FORMATS
+from jax_dotopt.plan.target import TARGET_NAMES
 from support.cases import ORDERS, Case
 
 PLAIN = {"codes": "bfloat16", "scales": None}
 
 
-def decide(case):
-    return jax_dotopt.explain(case.fn, *case.abstract_arguments(), target="sm_90").dots[0]
+def decide(case, target="sm_90"):
+    return jax_dotopt.explain(case.fn, *case.abstract_arguments(), target=target).dots[0]
 
 
 @pytest.mark.parametrize("stored", ORDERS)
@@ -52,3 +53,11 @@ def test_gathered_groups_are_judged_as_if_they_were_out_of_order(m, fused):
     layer = FORMATS["gptq_ordered"](m, 4096, 14336)
     (dot,) = jax_dotopt.explain(layer.fn, *layer.abstract_arguments(), target="sm_90").dots
     assert dot.fused == fused
+
+
+@pytest.mark.parametrize("target", sorted(set(TARGET_NAMES) - {"sm_90"}))
+def test_an_unmeasured_target_takes_only_quantised_dots_that_are_bound_by_memory(target):
+    layer = {"k": 8192, "n": 28672}
+    assert decide(Case(m=8, **layer), target).fused
+    for case in (Case(m=256, **layer), Case(m=8, **layer, **PLAIN)):
+        assert "bound by memory" in decide(case, target).reason

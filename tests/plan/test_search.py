@@ -8,7 +8,7 @@ from jax_dotopt.match.dot import match_dot
 from jax_dotopt.match.graph import Graph, open_jaxpr
 from jax_dotopt.plan.planner import plan_region
 from jax_dotopt.plan.search import MAX_GROUPS
-from jax_dotopt.plan.target import Target
+from jax_dotopt.plan.target import TARGET_NAMES, Target, named_target
 from support.cases import ORDERS, Case
 from support.experts import Experts
 
@@ -16,6 +16,7 @@ TARGETS = [
     Target("sm_90"),
     Target("sm_90", cores=16, resident_clusters=(16, 8, 4, 2, 0, 0, 0, 0)),  # a slice of a GPU
 ]
+ALL_TARGETS = [*TARGETS, *map(named_target, TARGET_NAMES)]
 
 
 @settings(max_examples=150)
@@ -30,7 +31,7 @@ TARGETS = [
         group=st.sampled_from([16, 32, 128]),
         stored=st.sampled_from(ORDERS),
     ),
-    st.sampled_from(TARGETS),
+    st.sampled_from(ALL_TARGETS),
 )
 def test_every_aligned_layer_has_a_launch_that_the_gpu_can_hold(case, target):
     assert_the_gpu_can_hold(plan_of(case.fn, case.abstract_arguments(), target), target)
@@ -46,7 +47,7 @@ def test_every_aligned_layer_has_a_launch_that_the_gpu_can_hold(case, target):
         k=st.integers(1, 60).map(lambda groups: 128 * groups),
         n=st.integers(1, 400).map(lambda words: 32 * words),
     ),
-    st.sampled_from(TARGETS),
+    st.sampled_from(ALL_TARGETS),
 )
 def test_so_has_every_aligned_layer_of_experts(case, target):
     program = case.program()
@@ -69,8 +70,13 @@ def plan_of(fn, arguments, target):
 
 
 def assert_the_gpu_can_hold(plan, target):
-    launch, layout = plan.steps(["dot", "reorder"])[-1], plan.layout
+    (launch,) = (step for step in plan.steps(["dot", "before", "after"]) if step.kernel == "dot")
+    layout = plan.layout
     assert launch.shared_bytes <= target.shared_bytes
+    assert launch.block[0] % target.warp_lanes == 0
+    if not target.is_hopper:
+        assert (launch.cluster, launch.dependent) == ((1, 1, 1), False)
+        return
     assert launch.grid[0] % launch.cluster[0] == 0
     assert target.resident_clusters[launch.cluster[0] - 1] > 0
     producer, consumer = plan.layout.registers

@@ -6,6 +6,7 @@ import pytest
 
 import jax_dotopt
 from jax_dotopt.plan.target import TARGET_NAMES
+from support.cases import Case
 from support.programs import Q, S, X, dequantize
 
 
@@ -27,11 +28,15 @@ def test_each_dot_has_a_row_with_its_source_line():
     assert second.reason in rows[1]
 
 
-@pytest.mark.parametrize("target", sorted(set(TARGET_NAMES) - {"sm_90"}))
-def test_a_target_without_kernels_says_so(target):
-    dot = jax_dotopt.explain(model, X, Q, S, target=target).dots[0]
-    assert not dot.fused
-    assert dot.reason.startswith(f"there is no kernel for {target}")
+@pytest.mark.parametrize("target", TARGET_NAMES)
+def test_every_target_has_its_kernel_and_amd_an_order_of_results(target):
+    structs = Case(k=4096, n=14336).abstract_arguments()
+    (dot,) = jax_dotopt.explain(Case(k=4096, n=14336).fn, *structs, target=target).dots
+    is_amd = target.startswith("gfx")
+    assert dot.kernel.split("_")[1] == (
+        "mfma" if is_amd else "wgmma" if target == "sm_90" else "mma"
+    )
+    assert dot.result_order in (("row-major", "column-major") if is_amd else (None,))
 
 
 def test_an_unknown_target_is_an_error_that_lists_the_known_ones():

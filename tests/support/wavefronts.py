@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from benchmarks.formats import BF16
@@ -11,6 +12,7 @@ from jax_dotopt import config
 from jax_dotopt.plan.tiling import Reorder, Tiling
 from support.cases import Case, changed_fields
 from support.experts import Experts
+from support.hopper_model import FEW_CORES, fusing_on_the_model
 from support.reference import assert_exact, assert_within_bound
 from support.sparse import Pruned
 from support.tilings import Tiled
@@ -77,6 +79,27 @@ class Dot(NamedTuple):
             for arguments in exact:
                 assert_exact(run(*arguments), fn, *arguments)
             assert_within_bound(run(*real_values), fn, *real_values)
+
+    def check_on_the_model(self):
+        """Returns the plan that ran."""
+        plans = []
+
+        def compile_for_the_model(fn, *_):
+            jitted = jax.jit(fn)
+
+            def run(*arguments):
+                with fusing_on_the_model(
+                    seed=len(plans), cores=FEW_CORES, target=self.target
+                ) as calls:
+                    result = jitted(*arguments).block_until_ready()
+                (call,) = calls
+                plans.append(call.plan)
+                return result
+
+            return run
+
+        self.check(compile_for_the_model)
+        return plans[0]
 
 
 _ODD = {"m": 19, "k": 416, "n": 288, "group": 32}

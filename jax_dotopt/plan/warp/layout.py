@@ -16,6 +16,7 @@ MAX_REGISTERS = 248
 LANE_REGISTERS = 2048  # of a core, for each lane of a warp's width
 COPY_REGISTERS = 6  # for each payload's addresses
 RIGHT_REGISTERS = 24  # its words, some of them loaded ahead
+MASK_REGISTERS = 24  # for the ends of a group along the depth
 MOST_SIDE_REGISTERS = 32
 
 
@@ -95,6 +96,7 @@ class WarpLayout(Layout):
     def _spare_registers(self) -> int:
         payloads = (*self.left.payloads, *self.right.payloads)
         needed = self._registers_needed + RIGHT_REGISTERS + COPY_REGISTERS * len(payloads)
+        needed += MASK_REGISTERS * self.problem.has_ragged_depth
         if 0 < self.block_depth < self.tiling.slice_depth:  # the next block starts early
             needed += self.tiling.columns
         if self.target.is_amd:  # a stage waits in registers

@@ -20,24 +20,28 @@ _SHAPES = (
     (256, 2, 1), (256, 1, 2), (256, 1, 1), (128, 4, 1), (128, 2, 2), (128, 2, 1), (128, 1, 2),
     (64, 4, 2), (64, 4, 1),
 )  # fmt: skip
-_SMALL_SHAPES = ((128, 1, 1), (64, 2, 1), (64, 1, 1))  # for when no other fits
+# For when no other tile fits.
+_SMALL_SHAPES = ((128, 1, 1), (64, 2, 1), (64, 1, 1))
+_SMALL_COLUMNS = 16
 _SLICE_DEPTHS = (64, 128, 256)
 _SPLITS = (2, 3, 4, 6, 8, 12, 16)
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Layout]:
-    wholes = list(_unsplit(problem, target, _SHAPES)) or _unsplit(problem, target, _SMALL_SHAPES)
+    step = target.warp_lanes // 4
+    widths = sorted({round_up(width, step) for width in column_counts(problem)}, reverse=True)
+    wholes = list(_unsplit(problem, target, product(_SHAPES, widths)))
+    wholes = wholes or list(_unsplit(problem, target, product(_SMALL_SHAPES, [_SMALL_COLUMNS])))
     for whole in wholes:
         yield whole
         yield from _splits(whole)
 
 
 def _unsplit(
-    problem: Problem, target: Target, shapes: Iterable[tuple[int, int, int]]
+    problem: Problem, target: Target, tiles: Iterable[tuple[tuple[int, int, int], int]]
 ) -> Iterator[Layout]:
-    widths = {round_up(width, target.warp_lanes // 4) for width in column_counts(problem)}
-    for (rows, depth_groups, blocks_per_core), columns, slice_depth, reorder in product(
-        shapes, sorted(widths, reverse=True), _SLICE_DEPTHS, _reorders(problem)
+    for ((rows, depth_groups, blocks_per_core), columns), slice_depth, reorder in product(
+        tiles, _SLICE_DEPTHS, _reorders(problem)
     ):
         depth = slice_depth * depth_groups
         if depth <= MAX_DEPTH and (slice_depth == _SLICE_DEPTHS[0] or depth <= problem.left.depth):
