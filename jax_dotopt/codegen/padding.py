@@ -3,6 +3,7 @@
 from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.codegen.syntax import constants, struct
 from jax_dotopt.plan.padding import Kernel
+from jax_dotopt.plan.target import Target
 
 _LIST_PARAMETERS = {
     "pointers": "const __grid_constant__ Padding::Each<ListPointers>",
@@ -20,7 +21,7 @@ _GROUP_PARAMETERS = {
 }
 
 
-def generate(kernel: Kernel, architecture: str) -> KernelSource:
+def generate(kernel: Kernel, target: Target) -> KernelSource:
     block = kernel.block
     config = constants(kThreads=block.threads, kLoads=block.loads, kSplices=kernel.splices)
     if kernel.capacity:
@@ -29,7 +30,7 @@ def generate(kernel: Kernel, architecture: str) -> KernelSource:
     else:
         header, template, parameters = "groups", "GroupPadding", _GROUP_PARAMETERS
     lines = [
-        *definitions(architecture),
+        *definitions(target.name),
         f'#include "padding/{header}.cuh"',
         "using namespace dotopt;",
         *struct("Config", config),
@@ -39,4 +40,4 @@ def generate(kernel: Kernel, architecture: str) -> KernelSource:
         f"  Padding::run({', '.join(parameters)});",
         "}",
     ]
-    return KernelSource(kernel.name, "\n".join([*lines, ""]), architecture)
+    return KernelSource(kernel.name, "\n".join([*lines, ""]), target.runs_on or target.name)

@@ -119,14 +119,16 @@ def _lower_kernel(
     ctx: Context,
     operands: Values,
 ) -> Values:
-    forced = config.current_overrides().tiling
+    overrides = config.current_overrides()
+    block = overrides.tiling if isinstance(overrides.tiling, BlockShape) else BlockShape()
     [platform] = ctx.module_context.platforms
     try:
         target = default_target(platform, ctx.module_context.backend)
+        target = target.standing_in_for(overrides.plans_for)
         if not target.has_kernels:
             raise CompileError(f"there are no kernels for {target.name}")
-        plan = make_plan(forced if isinstance(forced, BlockShape) else BlockShape(), target)
-        source = generate(plan.kernel, target.name)
+        plan = make_plan(block, target)
+        source = generate(plan.kernel, target)
         code = compile_kernel(source)
         Checker(ctx.module_context.backend).check_padding(plan, target, source, plain, ctx.avals_in)
     except Refusal:

@@ -27,7 +27,7 @@ def name_of(value):
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=name_of)
 def test_nvidia_has_all_its_vector_loads_in_flight_and_stores_past_the_cache(kernel):
-    code = compile_kernel(generate(kernel, "sm_90"))
+    code = compile_kernel(generate(kernel, named_target("sm_90")))
     assert " 0 bytes stack frame, 0 bytes spill stores" in code.log
     accesses = re.findall(r"\b(?:LD|ST)G\S*\.128", "\n".join(disassemble(code.image)))
     loads = BLOCK.loads * (2 if kernel.splices else 1)
@@ -40,18 +40,23 @@ def test_nvidia_has_all_its_vector_loads_in_flight_and_stores_past_the_cache(ker
     ("architecture", "non_temporal"), [("gfx90a", "glc slc"), ("gfx942", "nt"), ("gfx950", "nt")]
 )
 def test_amd_has_vector_loads_and_non_temporal_stores(kernel, architecture, non_temporal):
-    assembly = amd_assembly(generate(kernel, architecture))
+    assembly = amd_assembly(generate(kernel, named_target(architecture)))
     assert assembly.count("global_load_dwordx4") >= BLOCK.loads
     stores = re.findall(r"global_store_dwordx4.*", assembly)
     assert sum(store.endswith(non_temporal) for store in stores) >= BLOCK.loads
     # No spill, and no copy of the parameters.
-    assert amd_resources(generate(kernel, architecture))["private_segment_fixed_size"] == 0
+    assert (
+        amd_resources(generate(kernel, named_target(architecture)))["private_segment_fixed_size"]
+        == 0
+    )
 
 
 def test_a_long_list_keeps_within_amds_parameters():
     plan = plan_list([Members(24, 48, count=2)] * 1000, BLOCK, named_target("gfx942"))
     assert sum(launch.grid[0] for launch in plan.steps) == 1000
-    assert amd_resources(generate(plan.kernel, "gfx942"))["kernarg_segment_size"] <= 4096
+    assert (
+        amd_resources(generate(plan.kernel, named_target("gfx942")))["kernarg_segment_size"] <= 4096
+    )
 
 
 @pytest.mark.parametrize("kernel", [ALIGNED_GROUPS, KERNELS[-1]], ids=name_of)
@@ -68,5 +73,6 @@ def test_a_long_list_keeps_within_amds_parameters():
 )
 def test_other_nvidia_gpus_have_no_spills(kernel, name):
     assert (
-        " 0 bytes stack frame, 0 bytes spill stores" in compile_kernel(generate(kernel, name)).log
+        " 0 bytes stack frame, 0 bytes spill stores"
+        in compile_kernel(generate(kernel, named_target(name))).log
     )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from jax_dotopt.codegen.padding import generate
 from jax_dotopt.plan.padding import BlockShape, Grouping, Members, plan_groups, plan_list
+from jax_dotopt.plan.target import named_target
 from support.hopper_model import small_gpu
 from support.padding import (
     CASES,
@@ -40,7 +41,7 @@ def test_the_kernel_agrees_with_numpy(name, target):
 
 
 def assert_gives(plan, operands, expected, target="sm_90"):
-    source = generate(plan.kernel, target)
+    source = generate(plan.kernel, named_target(target))
     results = run_on_the_model(plan.steps, source, operands, expected, plan.scratch_bytes)
     assert_same_bits(list(results), list(expected))
 

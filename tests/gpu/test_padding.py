@@ -18,6 +18,7 @@ from support.padding import (
     ragged_operands,
     random_bits,
 )
+from support.wavefront_shim import on_two_warps
 
 LARGER_CASES = {
     "1,024 arrays": partial(long_list, 1024),
@@ -42,6 +43,16 @@ def test_the_kernel_agrees_with_numpy(name):
     results, count = launched(into, noise, *arguments)
     assert_same_bits(results, expected)
     assert count >= launches  # recording a command buffer may count them again
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_so_does_amds_with_two_warps_for_a_wavefront(name):
+    fn, arguments, expected, launches = CASES[name]()
+    with on_two_warps("gfx942"):
+        compiled = jax.jit(fn).lower(*arguments).compile()
+    results, count = launched(compiled, *arguments)
+    assert_same_bits(results, expected)
+    assert count >= launches
 
 
 @pytest.mark.parametrize("name", ["mixed list", "groups", "groups, undone"])
