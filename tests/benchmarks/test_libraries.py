@@ -3,7 +3,7 @@
 import pytest
 
 from jax_dotopt import config
-from support.hopper_model import fusing_on_the_model
+from support.gpu_model import fusing_on_the_model
 from support.host import fusing_on_the_host
 from support.libraries import (
     STORED_QUANTISED,

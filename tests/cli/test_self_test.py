@@ -13,7 +13,7 @@ from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import padding
 from jax_dotopt.rewrite.self_check import padding as tried_padding
 from jax_dotopt.runtime import launcher
-from support import hopper_model, host
+from support import gpu_model, host
 from support.padding_model import padding_on_the_model
 from support.self_check import unproven_gpu
 
@@ -43,7 +43,7 @@ def report(capsys, tmp_path):
 @pytest.mark.kernels
 @pytest.mark.parametrize("name", TRIALS)
 def test_every_family_runs_and_is_right(report, name):
-    status, _, line = report(name, hopper_model.run_plan)
+    status, _, line = report(name, gpu_model.run_plan)
     assert status == 0
     assert line.startswith("ok")
 

@@ -10,7 +10,7 @@ from iree.compiler.dialects import iree_gpu
 
 from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.plan.steps import Address, Launch
-from support.hopper_model import run_steps
+from support.gpu_model import run_steps
 
 pytestmark = pytest.mark.kernels
 

@@ -8,8 +8,8 @@ import pytest
 
 from jax_dotopt.codegen.source import KernelSource
 from jax_dotopt.plan.steps import Address, Launch, Memset, PointerTable, Scalar
-from support.hopper_model import ModelError, run_steps
-from support.hopper_model.samples import (
+from support.gpu_model import ModelError, run_steps
+from support.gpu_model.samples import (
     COPIES,
     DEPENDENT,
     MAP,

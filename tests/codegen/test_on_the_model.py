@@ -10,7 +10,7 @@ from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.tiling import Reorder, Tiling
 from support.cases import REORDERED, TILINGS, Case
-from support.hopper_model import FEW_CORES, ModelError, fusing_on_the_model
+from support.gpu_model import FEW_CORES, ModelError, fusing_on_the_model
 from support.reference import assert_exact, assert_within_bound
 from support.tilings import TILED, Tiled
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jax_dotopt.codegen.padding import generate
 from jax_dotopt.plan.padding import BlockShape, Grouping, Members, plan_groups, plan_list
 from jax_dotopt.plan.target import named_target
-from support.hopper_model import small_gpu
+from support.gpu_model import small_gpu
 from support.padding import (
     CASES,
     SIZE_PAIRS,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.experts import CROWDED, LAYERS, VARIANTS, Experts, routings
-from support.hopper_model import FEW_CORES, compile_for_the_model, fusing_on_the_model
+from support.gpu_model import FEW_CORES, compile_for_the_model, fusing_on_the_model
 from support.ragged_checks import check_every_routing, check_that_nothing_leaks
 from support.sampling import sampled
 from support.sass import assert_sound_machine_code

@@ -3,7 +3,7 @@
 import pytest
 
 from support import sparse
-from support.hopper_model import compile_for_the_model
+from support.gpu_model import compile_for_the_model
 from support.sampling import sampled
 from support.sass import assert_sound_machine_code
 

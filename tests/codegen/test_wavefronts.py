@@ -9,9 +9,9 @@ import pytest
 
 from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.tiling import Tiling
-from support import hopper_model, sparse
+from support import gpu_model, sparse
 from support.cases import ORDERS, Case
-from support.hopper_model import FEW_CORES, ModelError, compile_for_the_model, fusing_on_the_model
+from support.gpu_model import FEW_CORES, ModelError, compile_for_the_model, fusing_on_the_model
 from support.ragged_checks import check_that_nothing_leaks
 from support.reference import assert_exact
 from support.wavefronts import ESSENTIAL, FURTHER
@@ -102,6 +102,6 @@ def test_a_kernel_without_its_barriers_is_caught(monkeypatch):
             for source in generate(plan)
         ]
 
-    monkeypatch.setattr(hopper_model, "generate", without_barriers)
+    monkeypatch.setattr(gpu_model, "generate", without_barriers)
     with pytest.raises(ModelError, match=r"races: .* of shared memory is not ordered after"):
         only_call(_PLAIN, "gfx942")

@@ -9,7 +9,7 @@ from jax import lax
 import jax_dotopt
 from jax_dotopt import config
 from support.experts import routings
-from support.hopper_model import fusing_on_the_model
+from support.gpu_model import fusing_on_the_model
 from support.library import assert_same
 from support.ragged_library import ALL_SIZES, EXPERTS, TRANSFORMS, masked, with_offset
 from support.ragged_programs import SIZES, W, X

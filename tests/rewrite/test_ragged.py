@@ -11,7 +11,7 @@ from jax import lax
 import jax_dotopt
 from jax_dotopt import config
 from support.experts import LAYERS, Experts
-from support.hopper_model import fusing_on_the_model
+from support.gpu_model import fusing_on_the_model
 from support.library import assert_same
 from support.programs import BF16
 from support.ragged_programs import PROGRAMS, SIZES, Q, S, W, X, experts, general, stacked

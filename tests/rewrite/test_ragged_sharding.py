@@ -12,7 +12,7 @@ from jax.sharding import AxisType
 import jax_dotopt
 from jax_dotopt import Weight
 from support import meshes
-from support.hopper_model import fusing_on_the_model
+from support.gpu_model import fusing_on_the_model
 from support.meshes import cpu_mesh, on_eight_h100s, placed, spec_of
 from support.programs import BF16, integers
 from support.ragged_programs import SIZES, M, dequantize_experts, experts, stacked

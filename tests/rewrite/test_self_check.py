@@ -17,7 +17,7 @@ from jax_dotopt import config
 from jax_dotopt.rewrite import padding
 from jax_dotopt.rewrite.self_check import padding as tried_padding
 from jax_dotopt.runtime.compiler import CompileError
-from support import hopper_model, host, padding_model
+from support import gpu_model, host, padding_model
 from support.experts import Experts
 from support.meshes import mesh_of, spec_of
 from support.programs import Q, S, X, dequantize, dot, expected
@@ -91,7 +91,7 @@ FEW_ROWS = Experts("bf16", "forward", 4, 16, 64, 32)
 )
 def test_a_right_kernel_passes_on_the_model(checking, case):
     program = case.program()
-    with checking(hopper_model.run_plan) as calls, case.overrides():
+    with checking(gpu_model.run_plan) as calls, case.overrides():
         assert fused_dots(program.fn, *program.abstract_arguments()) == 1
     assert len(calls) == (4 if case.groups else 2)
 

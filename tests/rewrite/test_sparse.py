@@ -8,7 +8,7 @@ from jax.sharding import AxisType
 import jax_dotopt
 from jax_dotopt import Weight, config
 from support import meshes
-from support.hopper_model import fusing_on_the_model
+from support.gpu_model import fusing_on_the_model
 from support.library import assert_same, dense
 from support.sparse_library import TRANSFORMS, W, X
 from support.xla_gpu import compile_for_h100

@@ -10,7 +10,7 @@ from jax.interpreters import mlir
 
 from jax_dotopt.ops.weight import stored_bytes
 from jax_dotopt.rewrite import padding
-from support.hopper_model import run_steps, small_gpu
+from support.gpu_model import run_steps, small_gpu
 
 
 def run_on_the_model(steps, source, operands, results, scratch_bytes=0):

@@ -12,7 +12,7 @@ from jax_dotopt import config
 from jax_dotopt.plan.tiling import Reorder, Tiling
 from support.cases import Case, changed_fields
 from support.experts import Experts
-from support.hopper_model import FEW_CORES, fusing_on_the_model
+from support.gpu_model import FEW_CORES, fusing_on_the_model
 from support.reference import assert_exact, assert_within_bound
 from support.sparse import Pruned
 from support.tilings import Tiled

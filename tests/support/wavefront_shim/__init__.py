@@ -13,7 +13,7 @@ from jax_dotopt import config
 from jax_dotopt.runtime import compiler
 
 _HERE = Path(__file__).parent
-_MODEL = _HERE.with_name("hopper_model") / "device"
+_MODEL = _HERE.with_name("gpu_model") / "device"
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from jax_dotopt.codegen.source import definitions
 from jax_dotopt.plan.target import TARGET_NAMES
 from jax_dotopt.runtime.compiler import kernel_directory
-from support.hopper_model.assembly import without_assembly
+from support.gpu_model.assembly import without_assembly
 from support.host.compiler import TWINS, compile_library
 
 _HERE = Path(__file__).parent

@@ -14,9 +14,9 @@ from jax_dotopt.plan.steps import Address, Memset, PointerTable, Scalar, TensorM
 from jax_dotopt.plan.target import named_target
 from jax_dotopt.runtime.code_object import CodeObject
 from jax_dotopt.runtime.encoding import encode_steps
-from support.hopper_model.compiler import compile_kernel, runtime
-from support.hopper_model.errors import ModelError
-from support.hopper_model.memory import LOADED, READ_BY_TMA, WRITTEN, Memory
+from support.gpu_model.compiler import compile_kernel, runtime
+from support.gpu_model.errors import ModelError
+from support.gpu_model.memory import LOADED, READ_BY_TMA, WRITTEN, Memory
 
 _PARAMETER_ALIGNMENT = 64  # as in device/entry.h
 _MOST_PARAMETER_BYTES, _MOST_CLUSTER_BLOCKS = 32764, 8

@@ -17,8 +17,8 @@ from jax_dotopt.codegen.dot import generate
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import lowering
-from support.hopper_model.errors import ModelError
-from support.hopper_model.launcher import Run, run_steps
+from support.gpu_model.errors import ModelError
+from support.gpu_model.launcher import Run, run_steps
 from support.host import fusing_with
 
 __all__ = [

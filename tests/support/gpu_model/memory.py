@@ -3,7 +3,7 @@
 import numpy as np
 
 from jax_dotopt.codegen.dot import BUFFER_ALIGNMENT
-from support.hopper_model.errors import ModelError
+from support.gpu_model.errors import ModelError
 
 POISON = 0xFF  # NaN in every float type that has one
 

@@ -2,7 +2,7 @@
 
 import re
 
-from support.hopper_model.errors import ModelError
+from support.gpu_model.errors import ModelError
 
 _STATEMENT = re.compile(r'asm volatile\(((?:\s*"[^"]*")+)\s*:([^:;]*):([^:;]*)\);')
 _OPERAND = re.compile(r'"([^"]*)"\((.*?)\)\s*(?:,|$)')

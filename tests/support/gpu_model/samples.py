@@ -6,7 +6,7 @@ import numpy as np
 
 from jax_dotopt.codegen.source import KernelSource, definitions
 from jax_dotopt.plan.steps import Address, Launch, TensorMap
-from support.hopper_model.launcher import run_steps
+from support.gpu_model.launcher import run_steps
 
 OPERAND = np.arange(1, 257, dtype=np.uint32).reshape(16, 16)
 RESULT_WORDS = 128
