@@ -24,7 +24,7 @@ _RUNTIME_FLAGS = (
 # The sanitisers only insert calls, which the runtime answers in the place of their libraries.
 _KERNEL_FLAGS = (
     "-gdwarf-4 -g1 -march=native -fno-exceptions -fno-strict-aliasing -fno-plt"
-    " -fvisibility-inlines-hidden"
+    " -fvisibility-inlines-hidden -fno-gnu-unique"  # kernels share names, but not constants
     " -fsanitize=kernel-address,integer-divide-by-zero,bounds,shift-exponent"
     " --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0"
     " --param=asan-globals=0 -nodefaultlibs -Wl,--no-as-needed"
