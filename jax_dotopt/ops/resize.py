@@ -25,6 +25,8 @@ def reference(*arrays: jax.Array, rows: Sequence[Rows]) -> list[jax.Array]:
 
 @on_bits
 def _resized(array: jax.Array, rows: Rows) -> jax.Array:
+    if rows.size <= array.shape[rows.axis]:  # XLA:GPU aborts on a negative pad of a packed type
+        return lax.slice_in_dim(array, 0, rows.size, axis=rows.axis)
     widths = [(0, 0, 0)] * array.ndim
     widths[rows.axis] = (0, rows.size - array.shape[rows.axis], 0)
     return lax.pad(array, jnp.zeros((), array.dtype), widths)

@@ -8,6 +8,8 @@ import pytest
 from jax.sharding import AxisType
 
 from jax_dotopt import multi_pad, multi_unpad
+from jax_dotopt.ops import resize
+from jax_dotopt.ops.rows import Rows
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook, padding
 from jax_dotopt.runtime.compiler import CompilerUnavailableError
@@ -47,6 +49,11 @@ def test_a_batch_of_groups_is_not_copied():
     compiled = compile_for_h100(jax.vmap(pad), struct(4, *X.shape), struct(4, 16, dtype="int32"))
     assert compiled.as_text().count(CALL) == 1
     assert compiled.memory_analysis().temp_size_in_bytes < X.size // 100
+
+
+def test_xla_compiles_the_plain_unpadding_of_a_packed_type():
+    unpad = partial(resize.reference, rows=[Rows(0, 5)])
+    assert compile_for_h100(unpad, struct(7, 3, dtype="int4")).out_info[0].shape == (5, 3)
 
 
 def both_forms(x, sizes):
