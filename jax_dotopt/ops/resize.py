@@ -25,11 +25,11 @@ def reference(*arrays: jax.Array, rows: Sequence[Rows]) -> list[jax.Array]:
 
 @on_bits
 def _resized(array: jax.Array, rows: Rows) -> jax.Array:
-    if rows.size <= array.shape[rows.axis]:  # XLA:GPU aborts on a negative pad of a packed type
-        return lax.slice_in_dim(array, 0, rows.size, axis=rows.axis)
+    """Cuts with a slice, since XLA:GPU aborts on a negative pad of a packed type."""
     widths = [(0, 0, 0)] * array.ndim
-    widths[rows.axis] = (0, rows.size - array.shape[rows.axis], 0)
-    return lax.pad(array, jnp.zeros((), array.dtype), widths)
+    widths[rows.axis] = (0, jax.core.max_dim(rows.size - array.shape[rows.axis], 0), 0)
+    padded = lax.pad(array, jnp.zeros((), array.dtype), widths)
+    return lax.slice_in_dim(padded, 0, rows.size, axis=rows.axis)
 
 
 def resize_some(arrays: Sequence[Any], rows: dict[int, Rows]) -> dict[int, Any]:
