@@ -12,7 +12,7 @@ from jax_dotopt.plan.gain import check_gain
 from jax_dotopt.plan.layout import QUAD_BYTES, Layout
 from jax_dotopt.plan.problem import CHUNK_DEPTH, Problem, problems
 from jax_dotopt.plan.search import best_layout, family_of
-from jax_dotopt.plan.steps import Address, Launch, TensorMap
+from jax_dotopt.plan.steps import Address, Argument, Launch, TensorMap
 from jax_dotopt.plan.swap import (
     KEPT_FOR_SCALES,
     SWITCHED_OFF,
@@ -67,41 +67,41 @@ class Plan:
         """`kernels` names the dot's, any that prepares for it, and any that adds up its splits."""
         layout, tiling = self.layout, self.layout.tiling
         buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
-        maps = [
-            _tensor_map(tile, swizzled=self.swizzles_left, long_lines=tiling.split == 1)
-            for tile in layout.left.payloads
-        ]
-        maps += [_tensor_map(t, swizzled=True, long_lines=False) for t in layout.right.payloads]
+        prepared, partial_sums = Address(len(buffers)), Address(len(buffers), self.prepared_bytes)
 
         def helper(kernel: str, threads: int, scratch: Address) -> Launch:
             grid = (ceil_div(threads, HELPER_THREADS), 1, 1)
             return Launch(kernel, grid, (HELPER_THREADS, 1, 1), (scratch, *buffers))
 
         before: list[Launch] = []
+        after: list[Launch] = []
         if self.prepared_bytes:
             factor = layout.problem.arithmetic.right
             run_bytes = self.prepared_run * factor.terms * factor.dtype.bits // 8
-            before = [helper(kernels[1], self.prepared_bytes // run_bytes, Address(len(buffers)))]
-        grid, block = (layout.clusters * tiling.cluster_blocks, 1, 1), (layout.threads, 1, 1)
-        if layout.target.is_hopper:
-            cluster = (tiling.cluster_blocks, 1, 1)
-            dot = Launch(
-                kernels[0],
-                grid,
-                block,
-                (*maps, *buffers),
-                layout.shared_bytes,
-                cluster,
-                bool(before),
-            )
-            return [*before, dot]
-        sources, after = [each.address for each in maps], []
+            before.append(helper(kernels[1], self.prepared_bytes // run_bytes, prepared))
         if layout.split_scratch_bytes:
-            sources.append(Address(len(buffers), self.prepared_bytes))
             quads = layout.split_scratch_bytes // (QUAD_BYTES * tiling.split)
-            after.append(helper(kernels[-1], quads, sources[-1]))
-        dot = Launch(kernels[0], grid, block, (*sources, *buffers), layout.shared_bytes)
+            after.append(helper(kernels[-1], quads, partial_sums))
+        dot = Launch(
+            kernels[0],
+            grid=(layout.clusters * tiling.cluster_blocks, 1, 1),
+            block=(layout.threads, 1, 1),
+            arguments=(*self._payloads(), *[partial_sums] * len(after), *buffers),
+            shared_bytes=layout.shared_bytes,
+        )
+        if layout.target.is_hopper:
+            dot = replace(dot, cluster=(tiling.cluster_blocks, 1, 1), dependent=bool(before))
         return [*before, dot, *after]
+
+    def _payloads(self) -> Sequence[Argument]:
+        left, right = self.layout.left.payloads, self.layout.right.payloads
+        if not self.layout.target.is_hopper:
+            return [_address(tile) for tile in (*left, *right)]
+        is_whole = self.layout.tiling.split == 1
+        return [
+            *(_tensor_map(tile, swizzled=self.swizzles_left, long_lines=is_whole) for tile in left),
+            *(_tensor_map(tile, swizzled=True, long_lines=False) for tile in right),
+        ]
 
 
 @lru_cache(maxsize=1024)
@@ -195,13 +195,17 @@ def _ragged_options(region: Region, target: Target) -> list[_Option]:
     return options
 
 
+def _address(tile: PayloadTile) -> Address:
+    return Address(tile.payload.load.input, tile.payload.first_byte)
+
+
 def _tensor_map(tile: PayloadTile, *, swizzled: bool, long_lines: bool) -> TensorMap:
     payload = tile.payload
     # The next stage reads the neighbouring 128 bytes, and DRAM gives both faster together. For
     # 4-bit codes that is a whole stage more in flight, which costs more than it gains.
     reads_on = long_lines and payload.depth_contiguous and payload.bits > 4
     return TensorMap(
-        Address(payload.load.input, payload.first_byte),
+        _address(tile),
         element_bytes=1,
         shape=(payload.line_bytes, payload.across.run, payload.matrices),
         byte_strides=payload.byte_strides,

@@ -139,7 +139,7 @@ def problems(
         depth = product.block.depth if product.block else dot.k
         try:
             exprs = product.left.expr, product.right.expr
-            options = list(arithmetics(*exprs, depth, target.byte_types, precise=dot.precise))
+            options = list(arithmetics(*exprs, depth, target.kind.byte_types, precise=dot.precise))
         except Refusal as refusal:
             yield refusal
             return

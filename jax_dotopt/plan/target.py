@@ -15,6 +15,8 @@ class Kind:
     dram_bytes: float  # in a microsecond
     core_products: int  # of 16-bit values in a cycle, by the warp-level instruction used here
     byte_types: tuple[DType, ...]  # the 8-bit ones that the tensor cores take
+    banks: int = 32  # of shared memory, each four bytes wide
+    rounding_instructions: int = 0  # for a pair of bf16, if no one instruction does it
 
 
 _NVIDIA_BYTES = (I8, U8, E4M3, E5M2)
@@ -25,9 +27,9 @@ _KINDS = {
     "sm_90": Kind(132, 232448, 1750, 3.35e6, 1280, _NVIDIA_BYTES),  # H100 SXM
     "sm_100": Kind(148, 232448, 1900, 8.0e6, 1024, _NVIDIA_BYTES),  # B200
     "sm_120": Kind(188, 101376, 2600, 1.79e6, 512, _NVIDIA_BYTES),  # RTX PRO 6000
-    "gfx90a": Kind(110, 65536, 1700, 1.64e6, 512, (I8,)),  # half of an MI250X
-    "gfx942": Kind(304, 65536, 2100, 5.3e6, 1024, (I8, E4M3FNUZ, E5M2FNUZ)),  # MI300X
-    "gfx950": Kind(256, 163840, 2400, 8.0e6, 1024, (I8, E4M3, E5M2)),  # MI355X
+    "gfx90a": Kind(110, 65536, 1700, 1.64e6, 512, (I8,), 32, 8),  # half of an MI250X
+    "gfx942": Kind(304, 65536, 2100, 5.3e6, 1024, (I8, E4M3FNUZ, E5M2FNUZ), 32, 8),  # MI300X
+    "gfx950": Kind(256, 163840, 2400, 8.0e6, 1024, (I8, E4M3, E5M2), 64),  # MI355X
 }
 TARGET_NAMES = tuple(_KINDS)
 HOPPER = _KINDS["sm_90"]
@@ -67,8 +69,8 @@ class Target:
         return 64 if self.is_amd else 32
 
     @property
-    def byte_types(self) -> tuple[DType, ...]:
-        return _KINDS[self.name].byte_types
+    def kind(self) -> Kind:
+        return _KINDS[self.name]
 
     @property
     def rates(self) -> Kind:

@@ -32,9 +32,7 @@ _REORDER_INSTRUCTIONS = 4.5
 _STORE = 0.01
 _SCATTERED_STORE = 0.25
 _EXCHANGE = 0.12
-# Counted in AMD's machine code, and never timed.
-_AMD_ISSUE_CYCLES = 2  # a core has 64 lanes
-_AMD_ROUNDING_INSTRUCTIONS = {"gfx90a": 8, "gfx942": 8}  # for a pair of bf16
+_AMD_ISSUE_CYCLES = 2  # since a core has 64 lanes; never timed
 
 
 def tensor_cycles(layout: Layout, products: float) -> float:
@@ -94,7 +92,7 @@ def _instructions(layout: Layout) -> float:
     right_bytes = layout.right.payload_bytes * tiling.rows / target.warp_lanes  # for every warp
     each_right = _RIGHT_INSTRUCTIONS + _REORDER_INSTRUCTIONS * (tiling.reorder is Reorder.IN_TILE)
     count = right_bytes * each_right / (128 * 16)
-    if rounding := _AMD_ROUNDING_INSTRUCTIONS.get(target.name):
+    if rounding := target.kind.rounding_instructions:
         # The first operation only decodes, which is exact.
         roundings = sum(node.dtype == BF16 for node in layout.problem.left.operations) - 1
         count += tiling.rows * tiling.depth / 256 * max(roundings, 0) * rounding

@@ -24,14 +24,13 @@ def amd_swizzle(layout: Layout, tile: Tile, part: PayloadTile) -> Swizzle:
 
     gfx950 has twice the banks, and serves twice the lanes at once.
     """
-    has_more_banks = layout.target.name == "gfx950"
-    banks_bytes = ALL_BANKS_BYTES << has_more_banks
+    banks_bytes = 4 * layout.target.kind.banks
     payload, is_left = part.payload, tile is layout.left
     quad_rows = QUAD_ROWS // payload.rows_served if is_left else 1
     if payload.depth_contiguous:
         reads_vectors = is_left and layout.reader(tile, part) is Reader.SHARED_WORDS
         reads_vectors |= _reordered_bytes(layout, tile) == 16
-        run = 16 if reads_vectors or has_more_banks else 8
+        run = 16 if reads_vectors else banks_bytes // _WAVEFRONT_QUADS
         return _spreading(part.panel_width * quad_rows, run, banks_bytes)
     # The operand is transposed: the quads read one line, and the second pair a later one.
     packing, left = payload.packing, layout.problem.left
