@@ -1,7 +1,7 @@
 """Turns one dot into a kernel's call, or says why it stays with XLA."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -38,8 +38,8 @@ class _Kernel:
 
 _Choice = tuple[Match, Partition | None, _Kernel]
 
-# Raises Refusal for kernels that must not be used.
-Check = Callable[[Plan, Sequence[KernelSource]], None]
+# For each plan, why it must not be used, or "".
+Check = Callable[[Sequence[Plan]], Sequence[str]]
 
 
 @dataclass
@@ -64,13 +64,18 @@ class Kernels:
             raise Refusal(outcome)
         return outcome
 
+    def finds_fault(self, dots: Iterable[DotReport]) -> bool:
+        """Check together those of the dots' kernels that are new. Failures are then refused."""
+        used = {dot.sources for dot in dots}
+        planned = (each for each in self._outcomes.values() if isinstance(each, _Kernel))
+        new = [each for each in planned if each.sources in used and each not in self._objections]
+        if not (self.check and new):
+            return False
+        objections = self.check([kernel.plan for kernel in new])
+        self._objections.update(zip(new, objections, strict=True))
+        return any(objections)
+
     def approve(self, kernel: _Kernel) -> None:
-        if self.check and kernel not in self._objections:
-            try:
-                self.check(kernel.plan, kernel.sources)
-                self._objections[kernel] = ""
-            except Refusal as refusal:
-                self._objections[kernel] = str(refusal)
         if objection := self._objections.get(kernel):
             raise Refusal(objection)
 

@@ -15,6 +15,7 @@ from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.nesting import nested_equations
 from jax_dotopt.rewrite.report import Report
 from jax_dotopt.rewrite.scope import Scope
+from jax_dotopt.rewrite.self_check.checker import foresee_obstacles
 from jax_dotopt.rewrite.survey import Surveyor
 from jax_dotopt.rewrite.walk import Rewriter
 from jax_dotopt.runtime.device import target_platform
@@ -24,7 +25,7 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
     """Report which dots of `fn(*args)` would be fused, and why the others would not.
 
     The arguments are arrays or `jax.ShapeDtypeStruct`s. Their shardings count. Nothing is run or
-    compiled.
+    compiled. With a `target`, the report is of what that GPU would do, whatever is attached here.
 
     >>> import jax, jax.numpy as jnp, jax_dotopt
     >>> x = jax.ShapeDtypeStruct((16, 4096), jnp.bfloat16)
@@ -46,7 +47,9 @@ def explain(fn: Callable[..., Any], *args: Any, target: str | None = None) -> Re
             lowered = hook.without_rewriting(for_a_gpu)
         return lowered.compiler_ir()
 
-    rewriter = Rewriter(chosen, config.current_overrides(), Surveyor(jaxpr, scope, chosen, lower))
+    surveyor = Surveyor(jaxpr, scope, chosen, lower)
+    check = foresee_obstacles if target is None else None
+    rewriter = Rewriter(chosen, config.current_overrides(), surveyor, check)
     rewriter.rewrite(jaxpr, scope)
     return rewriter.report
 

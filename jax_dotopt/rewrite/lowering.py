@@ -1,6 +1,7 @@
 """What the flag does to a program that is being lowered."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from jax_dotopt import config
 from jax_dotopt.plan.target import Target, named_target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.scope import Scope
-from jax_dotopt.rewrite.self_check.checker import Checker
+from jax_dotopt.rewrite.self_check.checker import check_dots
 from jax_dotopt.rewrite.shardings import no_survey
 from jax_dotopt.rewrite.survey import Lower, Surveyor
 from jax_dotopt.rewrite.walk import Rewriter
@@ -47,7 +48,7 @@ def rewrite_program(
     """The jaxpr to lower in place of `jaxpr`, with its kernels compiled."""
     target = default_target(platform, backend)
     surveyor = Surveyor(jaxpr, scope, target, lower) if lower else None
-    check = Checker(backend).check_dot
+    check = partial(check_dots, backend)
     rewriter = Rewriter(target, config.current_overrides(), surveyor or no_survey, check)
     rewritten = rewriter.rewrite(jaxpr, scope)
     report = rewriter.report

@@ -27,7 +27,7 @@ from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.lowering import default_target
 from jax_dotopt.rewrite.scope import Scope
-from jax_dotopt.rewrite.self_check.checker import Checker
+from jax_dotopt.rewrite.self_check.checker import check_padding
 from jax_dotopt.runtime import launcher
 from jax_dotopt.runtime.compiler import CompileError, CompilerUnavailableError, compile_kernel
 from jax_dotopt.runtime.device import DriverError
@@ -130,7 +130,7 @@ def _lower_kernel(
         plan = make_plan(block, target)
         source = generate(plan.kernel, target)
         code = compile_kernel(source)
-        Checker(ctx.module_context.backend).check_padding(plan, target, source, plain, ctx.avals_in)
+        check_padding(ctx.module_context.backend, target, plan.kernel, source)
     except Refusal:
         return _lower_function(plain, ctx, operands)
     except (CompileError, CompilerUnavailableError, DriverError, ValueError) as error:

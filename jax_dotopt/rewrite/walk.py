@@ -38,7 +38,7 @@ class Rewriter:
     target: Target
     overrides: Overrides
     get_survey: GetSurvey = no_survey
-    check: Check | None = None  # none where nothing is going to run
+    check: Check | None = None
     _dots: dict[Path, DotReport] = field(default_factory=dict)
     _recall: Recall = field(default_factory=Recall)
     _changes: int = 0
@@ -54,6 +54,14 @@ class Rewriter:
 
     def rewrite(self, jaxpr: Any, scope: Scope) -> Any:
         """The jaxpr with its dots fused, or the very same object if nothing changes."""
+        rewritten = self._program(jaxpr, scope)
+        # A dot that goes back to XLA can change the plans of the others.
+        while self._kernels.finds_fault(self._dots.values()):
+            self._dots, self._written_anyway = {}, {}
+            rewritten = self._program(jaxpr, scope)
+        return rewritten
+
+    def _program(self, jaxpr: Any, scope: Scope) -> Any:
         rewritten = self._body(jaxpr, scope, (), Preamble())
         if not any(self._written_anyway.values()):
             return rewritten

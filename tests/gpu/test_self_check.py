@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -14,8 +15,11 @@ from jax_dotopt.cli.main import main
 from jax_dotopt.cli.self_test import TRIALS
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.rewrite import hook
+from jax_dotopt.rewrite.self_check import device
+from jax_dotopt.rewrite.self_check.inputs import PERIOD
 from jax_dotopt.runtime.launcher import launch_count
 from support.experts import Experts
+from support.programs import dot
 from support.reference import assert_exact
 from support.sparse import Pruned
 
@@ -38,9 +42,9 @@ def _for_ampere(monkeypatch, tmp_path):
 
 
 def planned(program):
-    (dot,) = jax_dotopt.explain(program.fn, *program.abstract_arguments()).dots
-    assert dot.fused, dot.reason
-    return dot
+    (report,) = jax_dotopt.explain(program.fn, *program.abstract_arguments()).dots
+    assert report.fused, report.reason
+    return report
 
 
 def lower(program):
@@ -69,6 +73,46 @@ def test_a_block_that_never_runs_is_noticed(monkeypatch):
     with pytest.warns(RuntimeWarning, match="failed its check .* unwritten"):
         result = jax.jit(partial(SMALL.fn))(*arguments)
     assert_exact(result, SMALL.fn, *arguments)
+
+
+def test_a_stack_that_no_gpu_could_hold_is_checked_on_one_layer():
+    def layers(x, *stacks):
+        return jax.lax.scan(lambda x, layer: (dot(x, *layer), None), x, stacks)[0]
+
+    x = jax.ShapeDtypeStruct((8, 8192), jnp.bfloat16)
+    q = jax.ShapeDtypeStruct((10**4, 8192, 8192), jnp.int4)
+    s = jax.ShapeDtypeStruct((10**4, 64, 8192), jnp.bfloat16)
+    before = launch_count()
+    assert "dotopt_launch" in jax.jit(layers).lower(x, q, s).as_text()
+    assert launch_count() > before
+
+
+def test_buffers_are_made_and_compared_beyond_32_bits():
+    period = np.random.default_rng(0).integers(1, 256, PERIOD, np.uint8)
+    times = 2**32 // PERIOD + 2
+    first, zeros = device.repeat(period, times), device.repeat(period * 0, times)
+    places = np.array([0, 2**31 + 1, 2**32 + 1, first.size - 1])
+    with jax.enable_x64():
+        differing, found = jax.device_get(device.differences_and_bytes(first, zeros, places))
+    assert differing == first.size
+    np.testing.assert_array_equal(found, period[places % PERIOD])
+
+
+@pytest.mark.parametrize("width", [3, 4])
+@pytest.mark.parametrize("arrays", [1, 65, 257])
+def test_padding_is_checked_once_for_its_code(arrays, width):
+    def pad(each, sizes):
+        padded = jax_dotopt.multi_pad([each] * arrays, multiple=4)
+        return padded, jax_dotopt.multi_pad(each, sizes, multiple=4)
+
+    def launches(rows):
+        before = launch_count()
+        lowered = jax.jit(pad).lower(np.ones((rows, width), np.float32), np.int32([1, 2]))
+        assert "dotopt_launch" in lowered.as_text()
+        return launch_count() - before
+
+    assert launches(5) > 0
+    assert launches(7) == 0
 
 
 def test_it_runs_amid_a_trace_a_mesh_and_strict_settings():

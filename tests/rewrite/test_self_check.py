@@ -14,8 +14,13 @@ import pytest
 import jax_dotopt
 from benchmarks.formats import FORMATS
 from jax_dotopt import config
-from jax_dotopt.rewrite import padding
+from jax_dotopt.ir.region import Refusal
+from jax_dotopt.plan.padding import LIST_CAPACITIES, BlockShape, Kernel
+from jax_dotopt.rewrite import dots, padding
+from jax_dotopt.rewrite.self_check import device
 from jax_dotopt.rewrite.self_check import padding as tried_padding
+from jax_dotopt.rewrite.self_check.inputs import PERIOD, RECIPES, Repeating, synthetic_inputs
+from jax_dotopt.rewrite.self_check.reference import sample_results
 from jax_dotopt.runtime.compiler import CompileError
 from support import gpu_model, host, padding_model
 from support.experts import Experts
@@ -23,6 +28,7 @@ from support.meshes import mesh_of, spec_of
 from support.programs import Q, S, X, dequantize, dot, expected
 from support.self_check import unproven_gpu
 from support.sparse import Pruned
+from support.xla_gpu import compile_for_h100
 
 pytestmark = pytest.mark.filterwarnings("error:jax_dotopt")
 
@@ -180,16 +186,99 @@ def test_only_the_kernels_own_errors_are_kept(checking, error, words, fused_late
 
 def test_a_kernel_that_does_not_compile_costs_only_its_own_dot(checking):
     def compile_kernels(sources):
-        if next(count) == 0:
+        broken.extend(sources[:1] * (not broken))
+        if broken[0] in sources:
             raise CompileError("no such instruction")
         return [mock.Mock(key=source.name) for source in sources]
 
-    count = itertools.count()
+    broken = []
     with (
         checking(compile_kernels=compile_kernels),
         pytest.warns(RuntimeWarning, match="no such instruction"),
     ):
-        assert fused_dots(lambda x, q, s: dot(dot(x, q, s) * 2, q, s), X, Q, S) == 1
+        assert fused_dots(two_layers, X, Q, S) == 1
+
+
+def two_layers(x, q, s):
+    return dot(dot(x, q, s) * 2, q, s)
+
+
+def test_a_programs_kernels_compile_together(checking):
+    compiler = mock.Mock(side_effect=lambda sources: [mock.Mock(key=s.name) for s in sources])
+    with checking(compile_kernels=compiler):
+        assert fused_dots(two_layers, X, Q, S) == 2
+    together, *each = (call.args[0] for call in compiler.call_args_list)
+    assert len(each) == 2
+    assert together == [*each[0], *each[1]]
+
+
+def test_after_a_crash_no_other_kernel_is_tried(checking):
+    crashing = mock.Mock(side_effect=RuntimeError("ILLEGAL_ADDRESS"))
+    with checking(crashing), pytest.warns(RuntimeWarning, match="to try again") as warned:
+        assert fused_dots(two_layers, X, Q, S) == 0
+    assert (crashing.call_count, len(warned)) == (1, 1)
+
+
+def scanned(layer):
+    return lambda x, *stacks: jax.lax.scan(lambda _, each: (_, layer(x, *each)), None, stacks)[1]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("target", with_exhaustive(["sm_80", "gfx942"], ["sm_80"]))
+def test_only_one_layer_of_a_stack_is_made(checking, target):
+    stacks = [jax.ShapeDtypeStruct((10**6, *each.shape), each.dtype) for each in (Q, S)]
+    with checking(gpu_model.run_plan) as calls, config.overrides(plans_for=target):
+        assert fused_dots(scanned(dot), X, *stacks)
+    assert max(mask.size for mask in calls[0].loaded[:4]) == Q.size // 2
+
+
+@pytest.mark.exhaustive
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "case", [Experts("int4_groups", "forward", 4, 16, 256, 96), Pruned()], ids=str
+)
+def test_other_kernels_stay_inside_one_layer(checking, case):
+    program = case.program()
+    x, *layer = program.abstract_arguments()
+    stacks = jax.tree.map(lambda each: each.update(shape=(10**4, *each.shape)), layer)
+    with checking(gpu_model.run_plan) as calls, config.overrides(plans_for="gfx942"):
+        assert fused_dots(scanned(program.fn), x, *stacks)
+    assert max(mask.size for mask in calls[0].loaded) < 2**20
+
+
+def test_a_weight_of_several_periods_passes(checking):
+    layer = FORMATS["int4_groups"](2, 2048, 512)
+    with checking():
+        assert fused_dots(layer.fn, *layer.abstract_arguments()) == 1
+
+
+def test_a_huge_dot_takes_little_of_the_host_and_its_places_do_not_wrap():
+    def gradient(x, dy):
+        return jnp.einsum("gmk,gmn->gkn", x, dy)
+
+    shapes = [jax.ShapeDtypeStruct((256, 512, n), jnp.bfloat16) for n in (7168, 4096)]
+    with mock.patch.object(dots, "plan_region", side_effect=Refusal("seen")) as planner:
+        jax_dotopt.explain(gradient, *shapes)
+    region = planner.call_args.args[0]
+    inputs = synthetic_inputs(region, RECIPES[0], 1)
+    assert sum(each.period.nbytes for each in inputs) < 2**21
+    assert sample_results(region, inputs, 2**10).places.max() == 256 * 7168 * 4096 - 1
+
+
+def test_huge_buffers_are_made_and_compared_with_no_large_temporary():
+    period, huge = (jax.ShapeDtypeStruct((size,), np.uint8) for size in (PERIOD, PERIOD * 65537))
+    made = compile_for_h100(lambda each: device.repeat(each, 65537), period)
+    with jax.enable_x64():
+        places = jax.ShapeDtypeStruct((2**19,), np.int64)
+        compared = compile_for_h100(device.differences_and_bytes, huge, huge, places)
+    assert max(each.memory_analysis().temp_size_in_bytes for each in (made, compared)) < 2**24
+
+
+def test_a_full_device_is_refused_before_anything_is_put_on_it():
+    full = mock.Mock(memory_stats=lambda: {"bytes_limit": 1000, "bytes_in_use": 701})
+    inputs = [Repeating(np.uint8([1]), 100)]
+    with pytest.raises(MemoryError, match=r"needs 300 bytes .* 299 are free"):
+        device.Runner(full, pytest.fail).run_twice(lambda each: [each], inputs, 0)
 
 
 def test_a_result_that_hides_the_sums_is_not_a_pass(checking):
@@ -226,6 +315,14 @@ def test_a_kernel_that_cannot_be_checked_is_used_only_on_request(checking, monke
     assert not calls
 
 
+def test_explain_foresees_an_obstacle_unless_it_is_given_a_target(checking):
+    with several_processes(), checking(force=False):
+        (here,) = jax_dotopt.explain(dot, X, Q, S).dots
+        (there,) = jax_dotopt.explain(dot, X, Q, S, target="sm_90").dots
+    assert (here.fused, there.fused) == (False, True)
+    assert "several processes" in here.reason
+
+
 def test_it_runs_amid_a_trace_a_mesh_and_strict_settings(checking):
     mesh = mesh_of(jax.devices())
     whole = {"in_specs": spec_of(""), "out_specs": spec_of(""), "check_vma": False}
@@ -235,6 +332,29 @@ def test_it_runs_amid_a_trace_a_mesh_and_strict_settings(checking):
     with checking() as calls, jax.set_mesh(mesh), jax.enable_x64(), jax.transfer_guard("disallow"):
         jax.make_jaxpr(lambda: found.append(fused_dots(mapped, *types)))()
     assert (found, len(calls)) == ([1], 2)
+
+
+@contextlib.contextmanager
+def checking_padding(cache_directory):
+    with (
+        unproven_gpu(cache_directory),
+        padding_model.padding_on_the_model(cores=1) as launches,
+        mock.patch.multiple(
+            tried_padding, lower_steps=padding.lower_steps, compile_kernel=padding.compile_kernel
+        ),
+    ):
+        yield launches
+
+
+@pytest.mark.exhaustive
+@pytest.mark.kernels
+@pytest.mark.parametrize("splices", [False, True])
+@pytest.mark.parametrize("capacity", [None, *LIST_CAPACITIES])
+def test_every_padding_kernel_passes(tmp_path, capacity, splices):
+    kernel, target = Kernel(BlockShape(), splices, capacity), gpu_model.small_gpu(1)
+    with checking_padding(tmp_path) as launches:
+        padding.check_padding(None, target, kernel, padding.generate(kernel, target))
+    assert {launch.kernel for launch in launches} == {kernel.name}
 
 
 @pytest.mark.kernels
@@ -251,15 +371,12 @@ def test_padding_is_checked_too(tmp_path, is_right):
     arguments = np.arange(1, 50, dtype=np.float32).reshape(7, 7), np.int32([2, 0, 4])
     stock = jax.jit(partial(pad))(*arguments)
     with (
-        unproven_gpu(tmp_path),
-        padding_model.padding_on_the_model(cores=1) as launches,
+        checking_padding(tmp_path) as launches,
         mock.patch.object(padding_model, "run_on_the_model", run),
-        mock.patch.multiple(
-            tried_padding, lower_steps=padding.lower_steps, compile_kernel=padding.compile_kernel
-        ),
         contextlib.nullcontext() if is_right else pytest.warns(match="padding to XLA: .* failed"),
     ):
         program = jax.jit(partial(pad)).lower(*arguments).compile()
         launches.clear()
         np.testing.assert_array_equal(program(*arguments), stock)
-    assert len(launches) == 2 * is_right
+        jax.jit(partial(pad)).lower(np.ones((11, 5), np.float32), np.int32([1, 2]))
+    assert len(launches) == 2 * is_right  # other sizes are not checked again

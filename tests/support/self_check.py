@@ -12,9 +12,9 @@ from jax_dotopt.rewrite.self_check import checker
 @contextlib.contextmanager
 def unproven_gpu(cache_directory, *, attached=True, **changes):
     """Whatever the plans' own target is. `changes` replace more of the checker's names."""
-    target, subject = named_target("sm_80"), checker._Subject
+    target, checking_device = named_target("sm_80"), checker._checking_device
     stand_ins = {
-        "_Subject": lambda _, *rest: subject(target, *rest),
+        "_checking_device": lambda backend, _: checking_device(backend, target),
         "device_platform": lambda _: "cuda" if attached else None,
         "device_target": lambda _: target,
         "driver_version": lambda _: "CUDA 13.0",

@@ -1,17 +1,20 @@
 """Compares a dot's kernels, at their real sizes, with the meaning of its Region."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
-from jax_dotopt.ir.evaluate import Values
 from jax_dotopt.ir.region import Region
 from jax_dotopt.ops.fused import fused_p
 from jax_dotopt.plan.planner import Plan
-from jax_dotopt.rewrite.self_check.device import KernelFaultError, byte_array, run_on_bytes
-from jax_dotopt.rewrite.self_check.inputs import RECIPES, Recipe, synthetic_inputs
+from jax_dotopt.rewrite.self_check.device import (
+    KernelFaultError,
+    Runner,
+    byte_array,
+    differences_and_bytes,
+)
+from jax_dotopt.rewrite.self_check.inputs import RECIPES, Recipe, Repeating, synthetic_inputs
 from jax_dotopt.rewrite.self_check.reference import result_count, sample_results
+from jax_dotopt.rewrite.self_check.stacks import without_later_layers
 
 # How many values of each operand are worked out.
 _TO_CHOOSE_INPUTS, _TO_COMPARE = 2**15, 2**21
@@ -22,7 +25,7 @@ class InconclusiveError(RuntimeError):
     """A wrong kernel would pass too."""
 
 
-def try_dot(plan: Plan, device: Any) -> None:
+def try_dot(plan: Plan, runner: Runner) -> None:
     """Raises KernelFaultError if a result is wrong."""
     region = plan.region
     (dot,), dtype = region.dots, region.outputs[0].expr.dtype
@@ -37,25 +40,35 @@ def try_dot(plan: Plan, device: Any) -> None:
         sample = sample_results(region, inputs, _TO_COMPARE)
         if not sample.is_telling.any():
             raise InconclusiveError("no inputs were found for which the results show the sums")
-        (stored,) = run_on_bytes(launch, inputs, device)
+        (first,), (second,) = runner.run_twice(
+            launch, without_later_layers(plan, inputs), plan.scratch_bytes
+        )
+        width = dtype.numpy.itemsize
+        places = (sample.places[:, None] * width + np.arange(width)).ravel()
+        with jax.enable_x64():
+            differing, stored = jax.device_get(differences_and_bytes(first, second, places))
+        del first, second  # the next inputs need the room
+        if differing:
+            raise KernelFaultError(
+                f"{differing} bytes of its result are unwritten or not repeatable"
+            )
         with np.errstate(invalid="ignore"):
-            found = stored.view(dtype.numpy)[sample.places].astype(np.float64)
+            found = stored.view(dtype.numpy).astype(np.float64)
             (wrong,) = sample.wrong(found).nonzero()
         if wrong.size:
-            first = wrong[0]
+            one = wrong[0]
             raise KernelFaultError(
                 f"{wrong.size} of {found.size} sampled results are wrong; element"
-                f" {sample.places[first]} is {found[first]:g}, not {sample.values[first]:g}"
+                f" {sample.places[one]} is {found[one]:g}, not {sample.values[one]:g}"
             )
 
 
-def _telling_inputs(region: Region, fullness: float) -> list[Values]:
+def _telling_inputs(region: Region, fullness: float) -> list[Repeating]:
     """By the first recipe with which most wrong sums would show, or else by the best."""
     shares: dict[Recipe, float] = {}
-    inputs: list[Values] = []
     for recipe in RECIPES:
-        inputs = synthetic_inputs(region, recipe, fullness, inputs)
+        inputs = synthetic_inputs(region, recipe, fullness)
         shares[recipe] = sample_results(region, inputs, _TO_CHOOSE_INPUTS).telling_share
         if shares[recipe] >= _TELLING_ENOUGH:
             return inputs
-    return synthetic_inputs(region, max(shares, key=shares.__getitem__), fullness, inputs)
+    return synthetic_inputs(region, max(shares, key=shares.__getitem__), fullness)

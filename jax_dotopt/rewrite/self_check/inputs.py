@@ -1,17 +1,17 @@
 """Synthetic inputs for a Region: random, but such as a program could have given it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 from jax_dotopt.ir.dtypes import E8M0, DType
-from jax_dotopt.ir.evaluate import Values, stored_bytes
-from jax_dotopt.ir.expr import Apply, Expr, Load, Position, loads, parts, walk
+from jax_dotopt.ir.evaluate import Values, evaluate, stored_bytes
+from jax_dotopt.ir.expr import Apply, Expr, Load, Position, loads, map_loads, parts, walk
 from jax_dotopt.ir.groups import Groups
-from jax_dotopt.ir.index import Computed
+from jax_dotopt.ir.index import Axis, Computed, Digit, Index
 from jax_dotopt.ir.integers import ceil_div
 from jax_dotopt.ir.region import FusedDot, Input, Region
 
@@ -43,8 +43,37 @@ RECIPES = (
 )
 
 
-def repeated(values: Values, size: int) -> Values:
-    return np.tile(values, ceil_div(size, values.size))[:size]
+@dataclass(frozen=True)
+class Repeating:
+    """An input of `size` bytes, of which the host holds only one period."""
+
+    period: Values
+    size: int
+
+
+def evaluate_on(
+    expr: Expr,
+    axes: Mapping[Axis, Values | int],
+    inputs: Sequence[Repeating],
+    given: Mapping[Expr, Values] | None = None,
+) -> Values:
+    periods = [each.period for each in inputs]
+
+    def in_period(load: Load) -> Load:
+        count = periods[load.input].size * 8 // load.dtype.bits
+        return replace(load, index=Index.sum([(Digit(load.index, 1, count), 1)]))
+
+    known: dict[Expr, Values] = dict(given or {})
+    for load in loads(expr):
+        known[load] = evaluate(map_loads(load, in_period), axes, periods, given)
+    return evaluate(expr, axes, given=known)
+
+
+def expressions(region: Region) -> list[Expr]:
+    (dot,), (output,) = region.dots, region.outputs
+    exprs = [dot.lhs.expr, dot.rhs.expr, output.expr]
+    exprs += [dot.block.term] if dot.block else []
+    return exprs + ([dot.groups.size, dot.groups.before] if dot.groups else [])
 
 
 def group_sizes(rng: np.random.Generator, count: int, total: int) -> Values:
@@ -53,17 +82,9 @@ def group_sizes(rng: np.random.Generator, count: int, total: int) -> Values:
     return rng.multinomial(total, shares / shares.sum())
 
 
-def synthetic_inputs(
-    region: Region, recipe: Recipe, fullness: float, earlier: Sequence[Values] = ()
-) -> list[Values]:
-    """The bytes of each input. The groups of a ragged dot take `fullness` of their axis.
-
-    Most of the time goes to writing a weight, so those of `earlier` that are the same are kept.
-    """
-    (dot,), (output,) = region.dots, region.outputs
-    exprs = [dot.lhs.expr, dot.rhs.expr, output.expr]
-    exprs += [dot.block.term] if dot.block else []
-    exprs += [dot.groups.size, dot.groups.before] if dot.groups else []
+def synthetic_inputs(region: Region, recipe: Recipe, fullness: float) -> list[Repeating]:
+    """The groups of a ragged dot take `fullness` of their axis."""
+    (dot,), exprs = region.dots, expressions(region)
     every_load = [load for expr in exprs for load in loads(expr)]
     limits = {load.input: size for expr in exprs for load, size in _indices(expr)}
     payloads = {*dot.lhs.payloads, *dot.rhs.payloads}
@@ -76,29 +97,27 @@ def synthetic_inputs(
     }
     counts = _group_counts(dot, dot.groups, fullness) if dot.groups else {}
 
-    def draw(position: int, array: Input) -> Values:
+    def draw(position: int, array: Input) -> Repeating:
         # Any bits are a fine integer, so a float decides where an input is read as both.
-        own = (load for load in every_load if load.input == position)
+        own = [load for load in every_load if load.input == position]
         load = max(own, key=lambda load: load.dtype.is_float)
         dtype, size = load.dtype, ceil_div(math.prod(array.shape) * array.dtype.bits, 8)
-        count = min(ceil_div(size * 8, dtype.bits), PERIOD * max(8 // dtype.bits, 1))
+        period_bits = PERIOD * max(8, *(each.dtype.bits for each in own))
+        count = ceil_div(min(size * 8, period_bits), dtype.bits)
         rng = np.random.default_rng(position)
         if position in counts:
             values = counts[position]
         elif dtype.is_float:
             values = (_values if load in tables else _scales)(rng, dtype, count, recipe)
-        elif position in limits:
-            values = _integers(rng, dtype, count, range(limits[position]))
+        elif position in limits:  # a scalar, such as a loop's counter, picks the first of a stack
+            values = _integers(rng, dtype, count, range(limits[position] if count > 1 else 1))
         elif load in payloads and recipe.positive_payloads:
             values = _integers(rng, dtype, count, range(1, 4))
         elif load in payloads or load in words or dtype.bits < 8:
             values = rng.integers(*dtype.bounds, count, endpoint=True)
         else:
             values = _integers(rng, dtype, count, recipe.side_integers)
-        period = stored_bytes(values.astype(dtype.numpy))[:size]
-        if earlier and np.array_equal(earlier[position][: period.size], period):
-            return earlier[position]
-        return repeated(period, size)
+        return Repeating(stored_bytes(values.astype(dtype.numpy))[:size], size)
 
     return [draw(*each) for each in enumerate(region.inputs)]
 

@@ -6,17 +6,19 @@ are random, so roundings add up as a random walk does, and the tolerance follows
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from jax_dotopt.ir.dtypes import F16, F32, DType
-from jax_dotopt.ir.evaluate import INEXACT, Values, evaluate
-from jax_dotopt.ir.expr import CONVERT, Apply, Constant, Expr, Position, Sum, map_parts, walk
+from jax_dotopt.ir.evaluate import INEXACT, Values
+from jax_dotopt.ir.expr import CONVERT, Apply, Constant, Expr, Sum, map_parts, walk
 from jax_dotopt.ir.groups import group_count, has_ragged_rows, inside_groups, outside_groups
-from jax_dotopt.ir.index import Axis
+from jax_dotopt.ir.index import Axis, Index
 from jax_dotopt.ir.region import FusedDot, Operand, Region
+from jax_dotopt.ir.sequences import index_values
+from jax_dotopt.rewrite.self_check.inputs import Repeating, evaluate_on
 
 _MOST_PATCHES = 12
 _MOST_LINES = 512  # rows, or columns, of all the patches together
@@ -68,7 +70,7 @@ def result_count(dot: FusedDot) -> int:
     return dot.batch.size // sharing * dot.m * dot.n
 
 
-def sample_results(region: Region, inputs: Sequence[Values], elements: int) -> Sample:
+def sample_results(region: Region, inputs: Sequence[Repeating], elements: int) -> Sample:
     """Results at every edge and all over, from about `elements` values of each operand."""
     (dot,), (output,) = region.dots, region.outputs
     rng = np.random.default_rng(0)
@@ -86,11 +88,15 @@ def sample_results(region: Region, inputs: Sequence[Values], elements: int) -> S
                 expr, sums = outside_groups(output.expr), _Sums(zeros, zeros, zeros)
             values, tolerances, faulty = _after(expr, sums, grid, inputs)
             is_telling = np.abs(faulty - values) > tolerances
-        places = evaluate(Position(output.index), grid).view(np.uint32)
+        places = _places(output.index, grid)
         samples.append(
             np.broadcast_arrays(places, values, tolerances, is_telling, bool(patch.depths))
         )
     return Sample(*(np.concatenate(each, axis=None) for each in zip(*samples, strict=True)))
+
+
+def _places(index: Index, grid: Mapping[Any, Values | int]) -> Values:
+    return index_values(index, lambda axis: np.asarray(grid[axis], np.int64))
 
 
 def _spread(among: range, count: int, rng: np.random.Generator) -> Values:
@@ -100,9 +106,9 @@ def _spread(among: range, count: int, rng: np.random.Generator) -> Values:
     return np.unique([*among[:_EDGE], *among[-_EDGE:], *rng.integers(starts[:-1], starts[1:])])
 
 
-def _patches(dot: FusedDot, inputs: Sequence[Values], rng: np.random.Generator) -> list[_Patch]:
+def _patches(dot: FusedDot, inputs: Sequence[Repeating], rng: np.random.Generator) -> list[_Patch]:
     """Those with sums and those without are sampled apart, so that neither kind is missed."""
-    every = list(_every_patch(dot, inputs))
+    every = list(_candidates(dot, inputs, rng))
     chosen = []
     for has_sums, most in ((True, _MOST_PATCHES), (False, _MOST_PATCHES // 4)):
         kind = [patch for patch in every if patch.rows and bool(patch.depths) == has_sums]
@@ -111,14 +117,17 @@ def _patches(dot: FusedDot, inputs: Sequence[Values], rng: np.random.Generator) 
     return chosen
 
 
-def _every_patch(dot: FusedDot, inputs: Sequence[Values]) -> Iterator[_Patch]:
+def _candidates(
+    dot: FusedDot, inputs: Sequence[Repeating], rng: np.random.Generator
+) -> Iterator[_Patch]:
     rows, depths, groups = range(dot.m), range(dot.k), dot.groups
     if groups is None:
-        yield from (_Patch(batch, rows, depths) for batch in range(dot.batch.size))
+        some = _spread(range(dot.batch.size), _MOST_LINES, rng)
+        yield from (_Patch(batch, rows, depths) for batch in some.tolist())
         return
     batches = np.arange(dot.batch.size).reshape(-1, groups.count)
     before, sizes = (
-        np.broadcast_to(evaluate(expr, {dot.batch: batches}, inputs), batches.shape)
+        np.broadcast_to(evaluate_on(expr, {dot.batch: batches}, inputs), batches.shape)
         for expr in (groups.before, groups.size)
     )
     totals = np.hstack([before[:, :1], sizes]).astype(np.int64).cumsum(1)
@@ -133,7 +142,7 @@ def _every_patch(dot: FusedDot, inputs: Sequence[Values]) -> Iterator[_Patch]:
             yield _Patch(members[0], rows[ends[-1] :], range(0))
 
 
-def _sums(dot: FusedDot, patch: _Patch, grid: _Grid, inputs: Sequence[Values]) -> _Sums:
+def _sums(dot: FusedDot, patch: _Patch, grid: _Grid, inputs: Sequence[Repeating]) -> _Sums:
     step = dot.block.depth if dot.block else len(patch.depths)
     first = patch.depths.start // step * step if dot.block else patch.depths.start
     starts = np.arange(first, patch.depths.stop, step)[:, None, None]
@@ -147,7 +156,7 @@ def _sums(dot: FusedDot, patch: _Patch, grid: _Grid, inputs: Sequence[Values]) -
         for line in range(0, len(lines), each):
             part = slice(line, line + each)
             at: _Grid = {dot.batch: patch.batch, operand.free: lines[part], operand.depth: depths}
-            np.copyto(values[:, part], evaluate(expr, at, inputs), "unsafe", is_inside)
+            np.copyto(values[:, part], evaluate_on(expr, at, inputs), "unsafe", is_inside)
         return values
 
     def forms(operand: Operand) -> list[Values]:
@@ -194,12 +203,12 @@ def _summing_error(dot: FusedDot, depth: int) -> float:
     return (depth / 8 + 64) * 2**-23 + is_fp8 * _FP8_SUM_ERROR
 
 
-def _after(expr: Expr, sums: _Sums, grid: _Grid, inputs: Sequence[Values]) -> _Sums:
+def _after(expr: Expr, sums: _Sums, grid: _Grid, inputs: Sequence[Repeating]) -> _Sums:
     """An epilogue or a block's term. It may be steep, so it is tried all over the sums' range."""
 
     def at(form: Expr, totals: Values) -> Values:
         given: dict[Expr, Values] = {node: totals for node in walk(form) if isinstance(node, Sum)}
-        found = evaluate(form, grid, inputs, given).astype(np.float64)
+        found = evaluate_on(form, grid, inputs, given).astype(np.float64)
         return np.broadcast_to(found, totals.shape)
 
     values, spread = at(expr, sums.values), np.zeros(sums.values.shape)
