@@ -22,6 +22,7 @@ __all__ = [
     "compile_kernels",
     "compiler_version",
     "kernel_directory",
+    "read_headers",
 ]
 
 _ENTRY_FORMAT = 1  # Raise this when CodeObject.to_bytes changes.
@@ -45,7 +46,7 @@ def kernel_directory() -> Path:
 @functools.cache
 def compile_kernel(source: KernelSource) -> CodeObject:
     """The code for `source`: from memory, else from the disk cache, else from the compiler."""
-    headers = _read_headers(kernel_directory())
+    headers = read_headers(kernel_directory())
     compiler = clang if Target(source.architecture).is_amd else nvrtc
     version, options = compiler_version(source.architecture), compiler.options(source.architecture)
     inputs = [_ENTRY_FORMAT, version, options, headers, astuple(source)]
@@ -66,7 +67,7 @@ def compile_kernels(sources: Sequence[KernelSource]) -> list[CodeObject]:
 
 
 @functools.cache
-def _read_headers(directory: Path) -> dict[str, str]:
+def read_headers(directory: Path) -> dict[str, str]:
     return {
         path.relative_to(directory).as_posix(): path.read_text(encoding="utf-8")
         for path in sorted(directory.rglob("*.cuh"))

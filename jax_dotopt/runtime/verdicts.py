@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jax_dotopt.runtime import cache
-from jax_dotopt.runtime.compiler import _read_headers, kernel_directory
+from jax_dotopt.runtime.compiler import kernel_directory, read_headers
 
 # A check enters this for as long as its kernel is on the device.
 Launching = Callable[[], contextlib.AbstractContextManager[None]]
@@ -66,7 +66,7 @@ def _key(kind: str, *facts: object) -> str:
 
 @functools.cache
 def _headers_key() -> str:
-    return _key("headers", _read_headers(kernel_directory()))
+    return _key("headers", read_headers(kernel_directory()))
 
 
 def _read(key: str) -> str:

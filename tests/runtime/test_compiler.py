@@ -27,7 +27,7 @@ def kernel(body: str = "", parameters: str = "float* x", preamble: str = "") -> 
 
 def forget_all_but_the_disk() -> None:
     compile_kernel.cache_clear()
-    compiler._read_headers.cache_clear()
+    compiler.read_headers.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -19,11 +19,11 @@ _MODEL = _HERE.with_name("gpu_model") / "device"
 @contextlib.contextmanager
 def on_two_warps(target):
     """Plans are for `target`, an AMD GPU, and NVRTC can compile their sources."""
-    headers = compiler._read_headers(compiler.kernel_directory()) | compiler._read_headers(_HERE)
+    headers = compiler.read_headers(compiler.kernel_directory()) | compiler.read_headers(_HERE)
     headers |= {name: (_MODEL / name).read_text() for name in ("amdgcn.h", "matrix_core.h")}
     headers["types.cuh"] += '#ifdef DOTOPT_GFX\n#include "wavefront.cuh"\n#endif\n'
     with (
-        mock.patch.object(compiler, "_read_headers", return_value=headers),
+        mock.patch.object(compiler, "read_headers", return_value=headers),
         config.overrides(plans_for=target),
     ):
         yield
