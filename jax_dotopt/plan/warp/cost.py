@@ -49,7 +49,13 @@ def microseconds(layout: Layout, workload: Workload) -> float:
     rounds = in_turn / sharing
     dram = workload.dram_bytes / (target.rates.dram_bytes * _DRAM_SHARE)
     dram *= 1 + _LINE_OVERHEAD_BYTES / layout.left.payloads[0].line_bytes
-    streaming = slowest(dram, rounds * workload.steps * _step_microseconds(layout, sharing))
+    # A last wave of few blocks cannot keep DRAM busy, whatever the earlier ones have done.
+    blocks, resident = workload.tiles * tiling.split, target.cores * tiling.blocks_per_core
+    streaming = 0.0
+    for count, size in ((blocks // resident, resident), (1, blocks % resident)):
+        if count and size:
+            step = _step_microseconds(layout, ceil_div(size, target.cores))
+            streaming += count * slowest(dram * size / blocks, workload.steps * step)
 
     # Each tile starts with an empty ring, which only another block on its core makes up for.
     waits = (rounds - 1) * _LOAD_LATENCY / sharing
