@@ -7,7 +7,7 @@ VENV ?= .venv
 LIBRARIES ?= yes
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LAUNCHER := $(wildcard ffi/*.cc ffi/*.h)
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
                   sed -nE '1s/^([0-9]+)\..*/\1/p')
@@ -40,7 +40,8 @@ setup: $(TEST_SETUP)
 
 # The workers share one GPU, so none may claim most of its memory.
 test: setup
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -n auto --maxprocesses 4 \
+	  --dist worksteal $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check

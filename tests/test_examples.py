@@ -13,6 +13,8 @@ import jax_dotopt
 from examples import checkpoint, generate, llama, prune, qlora
 from examples.text import Tokenizer
 
+pytestmark = pytest.mark.optimised
+
 SHORT = "--sample-tokens=64"
 
 

@@ -14,6 +14,12 @@ from jax_dotopt.plan.target import named_target
 
 _H100 = named_target("sm_90")
 _KIB = 1024
+_OPTIONS = {
+    "xla_gpu_autotune_level": 0,  # Autotuning would need the GPU.
+    # XLA's defaults, which conftest.py lowers for the CPU's sake.
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_disable_expensive_passes": False,
+}
 
 # A GpuTargetConfigProto, in text form.
 _TARGET_CONFIG = f"""
@@ -70,5 +76,4 @@ def compile_for_h100(fn: Callable, *shape_dtype_structs, **options) -> jax.stage
         lambda struct: struct if struct.sharding else struct.update(sharding=one_device),
         shape_dtype_structs,
     )
-    # Autotuning would need the GPU.
-    return jax.jit(fn).lower(*arguments).compile({"xla_gpu_autotune_level": 0, **options})
+    return jax.jit(fn).lower(*arguments).compile(_OPTIONS | options)
