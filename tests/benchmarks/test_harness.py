@@ -32,9 +32,8 @@ def tiny_suites(monkeypatch):
     monkeypatch.setattr(timing, "ENOUGH_DOTS", 2)
     monkeypatch.setattr(command, "has_gpu", lambda: True)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    suites = {
+    suites = {name: [] for name in command.SUITES} | {
         "headline": [Case(Format.INT4, 256, 64, m, OURS, Goal(1e9)) for m in (1, 3)],
-        "ablation": [],
         "sweep": [Case(Format.INT8, 128, 32, 3, ("stock-nk",))],
     }
     monkeypatch.setattr(command, "SUITES", suites)
