@@ -1,9 +1,14 @@
+import gc
+
 import jax
 import pytest
 from hypothesis import settings
 
 # Enough devices to test sharded programs, on any machine.
 jax.config.update("jax_num_cpu_devices", 8)
+
+# Tracing makes many small objects, and a collection after every 700 takes a twentieth of the time.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
