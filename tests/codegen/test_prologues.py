@@ -18,10 +18,14 @@ from support.reference import reference
 from support.sampling import on_targets
 
 
+def _score_if_scales_stay(layout):
+    return math.inf if layout.problem.moves_scales else search.kernel_microseconds(layout)
+
+
 def check(prologue, target="sm_90"):
     arguments = prologue.arguments()
     x = np.ones((1, arguments[0].shape[1]), prologue.dtype)
-    scales_stay = mock.patch.object(search, "MOVING_HANDICAP", math.inf)
+    scales_stay = mock.patch.object(search, "_score", _score_if_scales_stay)
     on_the_host = fusing_on_the_host(arithmetic_of=target)
     with scales_stay, config.overrides(force=True), on_the_host as calls:
         jax.jit(lambda x, *w: x @ prologue.fn(*w).T)(x, *arguments).block_until_ready()
