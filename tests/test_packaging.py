@@ -19,7 +19,8 @@ print(compiler.kernel_directory())
 
 def build(kind: str, source: Path, destination: Path) -> Path:
     script = f"from scikit_build_core import build; build.build_{kind}({str(destination)!r})"
-    subprocess.run([sys.executable, "-c", script], cwd=source, check=True)
+    unoptimised = os.environ | {"SKBUILD_CMAKE_BUILD_TYPE": "None"}  # which builds sooner
+    subprocess.run([sys.executable, "-c", script], cwd=source, env=unoptimised, check=True)
     [archive] = destination.iterdir()
     return archive
 

@@ -9,6 +9,7 @@ from support.host import fusing_on_the_host
 from support.random_programs import programs, sample
 from support.reference import assert_exact
 from support.regions import result_of_match
+from support.sampling import sampled
 
 
 def check_the_ir(program, arguments):
@@ -28,7 +29,7 @@ def test_the_ir_gives_what_jax_gives(program):
     check_the_ir(program, program.arguments())
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", sampled(range(3)))
 def test_the_generated_code_gives_what_jax_gives(seed):
     for program in sample(seed, 5):
         print(program)  # shown on a failure; the last one is at fault

@@ -29,7 +29,7 @@ def test_a_format_is_fused_and_right(name, swap):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("name", sampled(FORMATS))
+@pytest.mark.parametrize("name", sampled(FORMATS, 5))
 def test_a_large_layer_gains_and_has_sound_machine_code(name):
     layer = FORMATS[name](4096 if name in EIGHT_BIT else 16, 8192, 28672)
     with config.overrides(force=name in AS_FAST_IN_XLA):
@@ -37,7 +37,7 @@ def test_a_large_layer_gains_and_has_sound_machine_code(name):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("case", sampled(TILED), ids=str)
+@pytest.mark.parametrize("case", sampled(TILED, 5), ids=str)
 def test_a_large_layers_tiling_has_sound_machine_code(case):
     layer = case.program()
     with case.overrides():

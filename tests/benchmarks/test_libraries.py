@@ -11,9 +11,10 @@ from support.libraries import (
     assert_runs_within_the_contract,
     fused_weight_dots,
 )
+from support.sampling import sampled
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", sampled(VARIANTS, 2))
 def test_a_layer_meets_the_contract_and_is_fused_if_stored_quantised(name):
     program = VARIANTS[name](16, 256, 384)
     fusing = fusing_on_the_model if "ragged" in name else fusing_on_the_host

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import padding
 from jax_dotopt.cli.timing import Timing
+from support.sampling import exhaustive
 from support.xla_gpu import compile_for_h100
 
 TINY = "--tensors 2 --small-tensors 2 --megabytes 0.001 --columns 8 --calls 1 --rounds 2 --rest 0"
@@ -14,7 +15,7 @@ TINY = "--tensors 2 --small-tensors 2 --megabytes 0.001 --columns 8 --calls 1 --
 
 @pytest.mark.parametrize(
     ("options", "heading", "lines"),
-    [("", "Small tensors", 8), ("--sweep --threads 256 --loads 4", "Shapes of block", 6)],
+    [("", "Small tensors", 8), exhaustive("--sweep --threads 256 --loads 4", "Shapes of block", 6)],
 )
 def test_it_runs(options, heading, lines, tmp_path):
     padding.main([*TINY.split(), *options.split(), f"--out={tmp_path}"])

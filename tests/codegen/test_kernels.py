@@ -18,7 +18,9 @@ LAYERS = [
 ]
 
 
-@pytest.mark.parametrize("case", [*sampled(PLANNED), *FORCED, *LAYERS], ids=str)
+@pytest.mark.parametrize(
+    "case", [*sampled(PLANNED, 7), *sampled(FORCED), *sampled(LAYERS)], ids=str
+)
 def test_no_spill_no_serialised_wgmma_and_no_hazard(case):
     with case.overrides():
         assert_sound_machine_code(case.fn, *case.abstract_arguments())

@@ -10,7 +10,7 @@ from support.sampling import sampled
 
 
 @pytest.mark.parametrize(
-    "case", sampled(c for c in (*FORMATS, *SHAPES) if c.m * c.n < 10**5), ids=str
+    "case", sampled((c for c in (*FORMATS, *SHAPES) if c.m * c.n < 10**5), 5), ids=str
 )
 def test_integer_data_gives_the_reference_exactly(case):
     arguments = case.arguments(integers=True)

@@ -12,6 +12,7 @@ from jax_dotopt.plan.tiling import Reorder, Tiling
 from support.cases import REORDERED, TILINGS, Case
 from support.gpu_model import FEW_CORES, ModelError, fusing_on_the_model
 from support.reference import assert_exact, assert_within_bound
+from support.sampling import sampled
 from support.tilings import TILED, Tiled
 
 pytestmark = pytest.mark.kernels
@@ -57,9 +58,9 @@ def test_exact_on_integers_and_within_the_bound_on_reals(case, covered):
     assert covered in generate(call.plan)[0].text
 
 
-@pytest.mark.parametrize(("seed", "case"), list(enumerate(LAYERS)), ids=str)
-def test_a_format_is_exact_on_a_large_layers_tiling(seed, case):
-    layer = case.program()
+@pytest.mark.parametrize("case", sampled(LAYERS, 2), ids=str)
+def test_a_format_is_exact_on_a_large_layers_tiling(case):
+    layer, seed = case.program(), LAYERS.index(case)
     arguments = layer.random_arguments(exact=True)
     with case.overrides(), fusing_on_the_model(seed=seed, cores=FEW_CORES) as calls:
         result = jax.jit(layer.fn)(*arguments).block_until_ready()

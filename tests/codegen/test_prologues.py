@@ -6,6 +6,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
@@ -15,7 +16,7 @@ from jax_dotopt.plan import search
 from support.host import fusing_on_the_host
 from support.prologues import PROLOGUES, Prologue, assert_same_values
 from support.reference import reference
-from support.sampling import on_targets
+from support.sampling import exhaustive, on_targets
 
 
 def _score_if_scales_stay(layout):
@@ -72,13 +73,14 @@ def _steps(draw):
     return dtype, draw(st.sampled_from(extra + _ANY_NUMBER)), other
 
 
-@settings(max_examples=120)
-@given(
+_CHAINS = given(
     codes=st.sampled_from(("int4", "uint4", "int8", "uint8", "float8_e4m3fn")),
     dtype=st.sampled_from(("bfloat16", "float16")),
     steps=st.lists(_steps(), min_size=1, max_size=2),
 )
-def test_random_chains_give_what_jax_gives(codes, dtype, steps):
+
+
+def check_chain(codes, dtype, steps):
     def fn(value, scale, zero):
         for step_type, operation, other in steps:
             operand = {"scale": scale, "zero": zero}.get(other, other)
@@ -91,3 +93,8 @@ def test_random_chains_give_what_jax_gives(codes, dtype, steps):
     results = (reference(fn, each, *sides) for each in (value, np.zeros_like(value)))
     assume(not np.array_equal(*results, equal_nan=True))  # or there is no weight to read
     check(prologue)
+
+
+@pytest.mark.parametrize("count", [40, exhaustive(120)])
+def test_random_chains_give_what_jax_gives(count):
+    settings(max_examples=count)(_CHAINS(check_chain))()

@@ -17,7 +17,7 @@ FORMATS = [c for c in VARIANTS if c == Experts(c.format, c.product) and c.format
 OTHERS = [case for case in VARIANTS if case not in FORMATS]
 
 
-@pytest.mark.parametrize("case", [*sampled(FORMATS), *OTHERS], ids=str)
+@pytest.mark.parametrize("case", [*sampled(FORMATS, 7), *sampled(OTHERS, 2)], ids=str)
 def test_exact_for_every_routing_and_within_the_bound_on_reals(case):
     check_every_routing(case, compile_for_the_model, *("short", "negative") * (case in FORMATS))
 
@@ -43,7 +43,9 @@ def test_one_launch_reads_nothing_of_an_expert_with_no_rows(product):
 
 
 @pytest.mark.parametrize(
-    "case", [*sampled([*FORMATS, *LAYERS]), *dict.fromkeys([*OTHERS, *CROWDED])], ids=str
+    "case",
+    [*sampled(FORMATS, 7), *sampled(LAYERS), *sampled(dict.fromkeys([*OTHERS, *CROWDED]))],
+    ids=str,
 )
 def test_no_spill_no_serialised_wgmma_and_no_hazard(case):
     program = case.program()

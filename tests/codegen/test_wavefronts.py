@@ -14,13 +14,10 @@ from support.cases import ORDERS, Case
 from support.gpu_model import FEW_CORES, ModelError, compile_for_the_model, fusing_on_the_model
 from support.ragged_checks import check_that_nothing_leaks
 from support.reference import assert_exact
+from support.sampling import exhaustive
 from support.wavefronts import ESSENTIAL, FURTHER
 
 pytestmark = pytest.mark.kernels
-
-
-def exhaustive(*values):
-    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 @pytest.mark.parametrize("dot", [*ESSENTIAL, *map(exhaustive, FURTHER)], ids=str)

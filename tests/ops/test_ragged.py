@@ -13,9 +13,10 @@ from support.gpu_model import fusing_on_the_model
 from support.library import assert_same
 from support.ragged_library import ALL_SIZES, EXPERTS, TRANSFORMS, masked, with_offset
 from support.ragged_programs import SIZES, W, X
+from support.sampling import sampled
 
 
-@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("name", sampled(TRANSFORMS, 2))
 def test_a_transformation_is_exact_in_plain_jax_and_fused(name):
     transform, arguments, fused = TRANSFORMS[name]
     expected = jax.jit(transform(masked))(*arguments)

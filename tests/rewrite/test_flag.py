@@ -11,6 +11,7 @@ import jax_dotopt
 from jax_dotopt.rewrite import hook, lowering
 from jax_dotopt.runtime.compiler import CompilerUnavailableError
 from support.programs import Q, S, X, dot
+from support.sampling import exhaustive
 
 SCRIPT = """
 import sys, jax, jax.numpy as jnp
@@ -43,12 +44,12 @@ def warnings_are_new():
 @pytest.mark.parametrize(
     ("script", "flags", "environment", "fused"),
     [
-        (PLAIN, (), {}, False),
+        exhaustive(PLAIN, (), {}, False),
         (PLAIN, (), {"JAX_DOTOPT": "1"}, True),
-        (PLAIN, (), {"JAX_DOTOPT": "False"}, False),
+        exhaustive(PLAIN, (), {"JAX_DOTOPT": "False"}, False),
         (PLAIN, (), {"JAX_DOTOPT": "1", "JAX_DOTOPT_TARGET": "gfx942"}, False),
-        (WITH_ABSL, (), {}, False),
-        (WITH_ABSL, (), {"JAX_DOTOPT": "1"}, True),
+        exhaustive(WITH_ABSL, (), {}, False),
+        exhaustive(WITH_ABSL, (), {"JAX_DOTOPT": "1"}, True),
         (WITH_ABSL, ("--jax_dotopt",), {}, True),
         (WITH_ABSL, ("--nojax_dotopt",), {"JAX_DOTOPT": "1"}, False),
     ],

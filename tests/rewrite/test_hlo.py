@@ -11,6 +11,7 @@ import jax_dotopt
 from jax_dotopt.rewrite.unrolling import STEPS_TOGETHER
 from support.cases import ORDERS, Case
 from support.programs import PROGRAMS, Q, S, X, dequantize, dot
+from support.sampling import sampled
 from support.xla_gpu import compile_for_h100
 
 BIG = {"k": 8192, "n": 28672}
@@ -40,7 +41,7 @@ def targets(compiled):
     return re.findall(r'custom_call_target="([^"]*)"', compiled.as_text())
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", sampled(CASES), ids=str)
 def test_one_custom_call_and_no_other_kernel_or_large_temporary(case):
     compiled = compile_fused(case.fn, *case.abstract_arguments())
     assert targets(compiled) == ["dotopt_launch"]

@@ -16,6 +16,7 @@ from support.library import assert_same
 from support.programs import BF16
 from support.ragged_programs import PROGRAMS, SIZES, Q, S, W, X, experts, general, stacked
 from support.reference import assert_exact
+from support.sampling import sampled
 from support.xla_gpu import compile_for_h100
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -84,7 +85,7 @@ def compile_fused(fn, *structs):
     return calls, text, compiled.memory_analysis().temp_size_in_bytes
 
 
-@pytest.mark.parametrize("case", LAYERS, ids=str)
+@pytest.mark.parametrize("case", sampled(LAYERS), ids=str)
 def test_one_custom_call_and_no_other_kernel_or_copy_of_the_experts(case):
     program = case.program()
     calls, text, temporary_bytes = compile_fused(program.fn, *program.abstract_arguments())

@@ -16,6 +16,7 @@ from support.gpu_model import fusing_on_the_model
 from support.meshes import cpu_mesh, on_eight_h100s, placed, spec_of
 from support.programs import BF16, integers
 from support.ragged_programs import SIZES, M, dequantize_experts, experts, stacked
+from support.sampling import sampled
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -61,7 +62,7 @@ def with_gradients(layer):
     return fn
 
 
-@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("check_vma", sampled([True, False]))
 def test_expert_parallelism_and_its_gradients(check_vma):
     arguments = stacked(WIDE[0], 4).reshape(4 * M, -1), *WIDE[1:3], stacked(SIZES, 4).ravel()
     wanted = jax.jit(with_gradients(on_one_device))(*arguments)
@@ -118,7 +119,7 @@ def test_no_weight_is_moved_or_copied(fn, specs, lists, collectives):
     assert compiled.temporary_bytes < width * width // 2, "which is one expert"
 
 
-@pytest.mark.parametrize("specs", [", - - - m, ", "- - m, - - m, ", "d, d - - m, d"])
+@pytest.mark.parametrize("specs", sampled(["d, d - - m, d", ", - - - m, ", "- - m, - - m, "]))
 def test_the_gradients_of_a_batch_are_sharded_as_with_the_flag_off(specs):
     numbers = lax.RaggedDotDimensionNumbers((([2], [2]), ([0], [0])), [1], [1])
 

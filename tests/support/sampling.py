@@ -3,10 +3,14 @@
 import pytest
 
 
-def sampled(cases):
-    """All but every third are marked `exhaustive`. An odd step takes both storage orders."""
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+def sampled(cases, step=3):
+    """All but one in `step` are marked `exhaustive`. An odd step takes both storage orders."""
     return [
-        pytest.param(case, marks=[pytest.mark.exhaustive] * bool(number % 3))
+        pytest.param(case, marks=[pytest.mark.exhaustive] * bool(number % step))
         for number, case in enumerate(cases)
     ]
 
