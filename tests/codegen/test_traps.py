@@ -15,7 +15,9 @@ def subnormals(monkeypatch):
     run_plan = host.run_plan
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()  # a thread takes its mode from the one that starts it
-        monkeypatch.setattr(host, "run_plan", lambda *a: pool.submit(run_plan, *a).result())
+        monkeypatch.setattr(
+            host, "run_plan", lambda *a, **k: pool.submit(run_plan, *a, **k).result()
+        )
         yield
 
 
