@@ -12,6 +12,7 @@ from jax_dotopt import Weight
 from support.host import fusing_on_the_host
 from support.meshes import check, cpu_mesh, placed, spec_of
 from support.programs import BF16, PROGRAMS, Q2, S2, K, Q, S, X, dequantize, dot, integers, squash
+from support.sampling import exhaustive, sampled
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -30,17 +31,19 @@ def check_program(name, specs, **options):
         ("dot", COLUMNS, "M=2 N=128 K=256"),
         ("dot", ROWS, "M=2 N=256 K=128, summed over m"),
         ("dot", "d m, m, ", "M=2 N=256 K=128, summed over m"),  # the scales are replicated
-        ("dot", "d, , ", "M=2 N=256 K=256"),
+        exhaustive("dot", "d, , ", "M=2 N=256 K=256"),
         ("dot", "d, d m, - m", "M=2 N=128 K=256"),  # as in FSDP
-        ("nested_calls", COLUMNS, "M=2 N=128 K=256"),
-        ("bias_and_residual", ROWS, "summed over m"),
+        exhaustive("nested_calls", COLUMNS, "M=2 N=128 K=256"),
+        exhaustive("bias_and_residual", ROWS, "summed over m"),
         ("group_sums_by_einsum", ROWS, "summed over m"),
         ("scan", "d, - - m, - - m", "M=2 N=128 K=256"),
         ("dequantised_before_a_recomputation", COLUMNS, "summed over m"),
         # Shardings that are at odds, where the result's is a close decision.
         ("cond", ", , m", "summed over m"),
         ("experts_gathered_for_each_token", "- m, , - - m, dm", "4 of M=1 N=128"),
-        ("dequantised_from_sorted_codes_before_a_loop", "- d, dm, - dm", "summed over d, m"),
+        exhaustive(
+            "dequantised_from_sorted_codes_before_a_loop", "- d, dm, - dm", "summed over d, m"
+        ),
     ],
 )
 def test_automatic_sharding(name, specs, shard):
@@ -164,7 +167,7 @@ def test_the_library_with_the_flag_off():
     check(fn, placed(cpu_mesh(), MLP, MLP_SPECS), fused=4, wanted=jax.jit(fn)(*MLP), flag=False)
 
 
-@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("check_vma", sampled([True, False]))
 @pytest.mark.parametrize("manual", ["dm", "m"])
 def test_the_gradient_of_a_shard_map(manual, check_vma):
     mesh, rows = cpu_mesh(), spec_of("d" if "d" in manual else "")
