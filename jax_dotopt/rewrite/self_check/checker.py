@@ -19,7 +19,7 @@ from jax_dotopt.plan.steps import Step
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook
 from jax_dotopt.rewrite.self_check.device import KernelFaultError, Runner, apart
-from jax_dotopt.rewrite.self_check.dots import try_dot
+from jax_dotopt.rewrite.self_check.dots import InconclusiveError, try_dot
 from jax_dotopt.rewrite.self_check.padding import try_padding
 from jax_dotopt.runtime import launcher, verdicts
 from jax_dotopt.runtime.compiler import CompileError, CompilerUnavailableError, compile_kernels
@@ -62,6 +62,8 @@ class _Subject:
             check = partial(self._fault, device)
             return apart(partial(verdicts.fault_of, gpu, kernel, check, afresh=_is_afresh.get()))
         except Exception as error:  # noqa: BLE001 - only this call has to stay with XLA
+            if isinstance(error, InconclusiveError) and config.current_overrides().force:
+                return ""
             return f"{self.sources[0].name} could not be checked: {type(error).__name__}: {error}"
 
     def _fault(self, device: Any, launching: verdicts.Launching) -> str:
