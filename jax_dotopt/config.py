@@ -26,6 +26,7 @@ class Overrides:
 
     swap: bool = True
     swizzle: bool = True
+    siblings: bool = True  # dots that share their activation may be one launch
     force: bool = False  # fuse even where the cost model prefers XLA
     tiling: Hashable = None  # a plan.tiling.Tiling, in place of the cost model's
     plans_for: str | None = None  # another GPU, such as "sm_80", whose kernels are to run here

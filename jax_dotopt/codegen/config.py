@@ -29,13 +29,14 @@ _NUMBERS = {
 }  # fmt: skip
 
 
-def dot_config(plan: Plan) -> list[str]:
+def dot_config(plan: Plan, first_block: int = 0) -> list[str]:
     """All of the members but the instruction, which only a GPU's compiler takes."""
     layout = plan.layout
     return [
         *struct("Left", _operand(plan, layout.left)),
         *struct("Right", _operand(plan, layout.right)),
         _order(layout),
+        *constants(kFirstBlock=first_block),
         *_schedule(layout),
         *_own_constants(layout),
         *result_functions(layout),

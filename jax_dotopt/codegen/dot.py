@@ -2,25 +2,77 @@
 
 import hashlib
 from functools import lru_cache
+from typing import NamedTuple
 
 from jax_dotopt.codegen.config import dot_config, prepare_config
 from jax_dotopt.codegen.functions import buffer_types, buffers_struct
 from jax_dotopt.codegen.source import KernelSource, definitions
-from jax_dotopt.codegen.syntax import indent, struct
+from jax_dotopt.codegen.syntax import function, indent, struct
 from jax_dotopt.codegen.wgmma import wgmma_function
+from jax_dotopt.plan.layout import Layout
 from jax_dotopt.plan.planner import Plan
+from jax_dotopt.plan.siblings import Siblings
+from jax_dotopt.plan.target import Target
 
 BUFFER_ALIGNMENT = 16  # the least that XLA gives
-_SCRATCH = "u32* __restrict__ scratch"
+_SCRATCH = {"scratch": "u32* __restrict__"}
+_WARP_HEADER = '#include "warp/dot.cuh"'
+
+
+class _Routine(NamedTuple):
+    """What a kernel does."""
+
+    declarations: list[str]
+    parameters: dict[str, str]  # types, by name
+    statements: list[str]
 
 
 @lru_cache(maxsize=1024)
 def generate(plan: Plan) -> tuple[KernelSource, ...]:
     """The plan's kernels, in the order that `Plan.steps` takes their names."""
-    kernels = [_hopper_kernel(plan) if plan.layout.target.is_hopper else _warp_kernel(plan)]
+    if plan.layout.target.is_hopper:
+        kernels = [
+            _dot_kernel(plan.layout, "wgmma", '#include "hopper/dot.cuh"', _hopper_dot(plan))
+        ]
+    else:
+        instruction = "mfma" if plan.layout.target.is_amd else "mma"
+        kernels = [_dot_kernel(plan.layout, instruction, _WARP_HEADER, _warp_dot(plan))]
     kernels += [_prepare_kernel(plan)] if plan.prepared_bytes else []
     kernels += [_adding_kernel(plan)] if plan.layout.split_scratch_bytes else []
     return tuple(kernels)
+
+
+@lru_cache(maxsize=256)
+def generate_siblings(plan: Siblings) -> KernelSource:
+    """Each member is a function in a namespace of its own, which its range of blocks calls."""
+    whole = _Routine([], {}, [])
+    for number, (member, blocks) in enumerate(zip(plan.members, plan.block_ranges, strict=True)):
+        part, space = _warp_dot(member, blocks.start), f"dot{number}"
+        run = function(f"void run({_parameter_list(part)})", part.statements)
+        whole.declarations.extend([f"namespace {space} {{", *part.declarations, *run, "}"])
+        own = {f"{space}_{name}": c_type for name, c_type in part.parameters.items()}
+        whole.parameters.update(own)
+        call = f"{space}::run({', '.join(own)})"
+        whole.statements.append(f"if (blockIdx.x < {blocks.stop}) return {call};")
+    kind = f"{len(plan.members)}_siblings_mma"
+    return _dot_kernel(plan.members[0].layout, kind, _WARP_HEADER, whole)
+
+
+def _hopper_dot(plan: Plan) -> _Routine:
+    maps = {f"map{i}": "const __grid_constant__ TensorMap" for i in _payload_numbers(plan)}
+    run = f"HopperDot<Config>::run({{{', '.join(f'&{name}' for name in maps)}}}, buffers);"
+    return _routine(plan, [*dot_config(plan), *wgmma_function(plan.layout)], maps, [run])
+
+
+def _warp_dot(plan: Plan, first_block: int = 0) -> _Routine:
+    arrays = {f"array{i}": "const u8*" for i in _payload_numbers(plan)}
+    scratch = _SCRATCH if plan.layout.split_scratch_bytes else {}
+    run = f"WarpDot<Config>::run({{{', '.join(arrays)}}}, {', '.join(['buffers', *scratch])});"
+    return _routine(plan, dot_config(plan, first_block), arrays | scratch, [run])
+
+
+def _payload_numbers(plan: Plan) -> range:
+    return range(len(plan.layout.left.payloads) + len(plan.layout.right.payloads))
 
 
 def _prepare_kernel(plan: Plan) -> KernelSource:
@@ -29,81 +81,57 @@ def _prepare_kernel(plan: Plan) -> KernelSource:
         "let_next_kernel_start();",
         "prepare_run<Config>(buffers, scratch, u64(blockIdx.x) * blockDim.x + threadIdx.x);",
     ]
-    lines = ['#include "prepare.cuh"', "#include DOTOPT_LAYER(launch)"]
-    lines += _declarations(plan, prepare_config(plan))
-    return _kernel(plan, "prepare", lines, "", [_SCRATCH], statements)
-
-
-def _hopper_kernel(plan: Plan) -> KernelSource:
-    maps = [f"map{i}" for i in _payload_numbers(plan)]
-    config = [*dot_config(plan), *wgmma_function(plan.layout)]
-    return _dot_kernel(
-        plan,
-        "wgmma",
-        ['#include "hopper/dot.cuh"', *_declarations(plan, config)],
-        [f"const __grid_constant__ TensorMap {name}" for name in maps],
-        f"HopperDot<Config>::run({{{', '.join(f'&{name}' for name in maps)}}}, buffers);",
-    )
-
-
-def _warp_kernel(plan: Plan) -> KernelSource:
-    arrays = [f"array{i}" for i in _payload_numbers(plan)]
-    splits = plan.layout.split_scratch_bytes > 0
-    return _dot_kernel(
-        plan,
-        "mfma" if plan.layout.target.is_amd else "mma",
-        _warp_declarations(plan),
-        [*(f"const u8* {name}" for name in arrays), *[_SCRATCH] * splits],
-        f"WarpDot<Config>::run({{{', '.join(arrays)}}}, buffers{', scratch' * splits});",
-    )
+    headers = '#include "prepare.cuh"\n#include DOTOPT_LAYER(launch)'
+    routine = _routine(plan, prepare_config(plan), _SCRATCH, statements)
+    return _kernel(plan.layout.target, "prepare", headers, routine)
 
 
 def _adding_kernel(plan: Plan) -> KernelSource:
     statement = "WarpDot<Config>::add_splits(buffers, scratch);"
-    return _kernel(plan, "add_splits", _warp_declarations(plan), "", [_SCRATCH], [statement])
+    routine = _routine(plan, dot_config(plan), _SCRATCH, [statement])
+    return _kernel(plan.layout.target, "add_splits", _WARP_HEADER, routine)
 
 
-def _warp_declarations(plan: Plan) -> list[str]:
-    return ['#include "warp/dot.cuh"', *_declarations(plan, dot_config(plan))]
+def _routine(
+    plan: Plan, config: list[str], first: dict[str, str], statements: list[str]
+) -> _Routine:
+    """Its parameters are `first`, then the buffers, which `statements` get as `buffers`."""
+    buffers = buffer_types(plan.region)
+    aligned = [
+        f"static_cast<{c_type}>(__builtin_assume_aligned({each}, {BUFFER_ALIGNMENT})),"
+        for each, c_type in buffers.items()
+    ]
+    return _Routine(
+        [*buffers_struct(plan.region), *struct("Config", config)],
+        first | {each: f"{c_type} __restrict__" for each, c_type in buffers.items()},
+        ["const Buffers buffers{", *indent(aligned), "};", *statements],
+    )
 
 
-def _payload_numbers(plan: Plan) -> range:
-    return range(len(plan.layout.left.payloads) + len(plan.layout.right.payloads))
+def _parameter_list(routine: _Routine) -> str:
+    return ", ".join(f"{c_type} {name}" for name, c_type in routine.parameters.items())
 
 
-def _dot_kernel(
-    plan: Plan, instruction: str, lines: list[str], first: list[str], statement: str
-) -> KernelSource:
-    layout, tiling = plan.layout, plan.layout.tiling
+def _dot_kernel(layout: Layout, instruction: str, headers: str, routine: _Routine) -> KernelSource:
+    tiling = layout.tiling
     kind = f"ragged_{instruction}" if layout.problem.groups else instruction
     kind += "_sparse" if layout.problem.left.positions else ""
     kind += f"_{tiling.rows}x{tiling.columns}x{tiling.depth}"
     kind += f"_split{tiling.split}" if tiling.split > 1 else ""
     bounds = f"__launch_bounds__({layout.threads}, {tiling.blocks_per_core})"
-    return _kernel(plan, kind, lines, bounds, first, [statement])
-
-
-def _declarations(plan: Plan, config: list[str]) -> list[str]:
-    return ["using namespace dotopt;", *buffers_struct(plan.region), *struct("Config", config)]
+    return _kernel(layout.target, kind, headers, routine, bounds)
 
 
 def _kernel(
-    plan: Plan, kind: str, lines: list[str], bounds: str, first: list[str], statements: list[str]
+    target: Target, kind: str, headers: str, routine: _Routine, bounds: str = ""
 ) -> KernelSource:
-    """Its parameters are `first`, then the buffers, which `statements` get as `buffers`."""
-    buffers, target = buffer_types(plan.region), plan.layout.target
-    lines = [*definitions(target.name), *lines]
+    lines = [*definitions(target.name), headers, "using namespace dotopt;", *routine.declarations]
     digest = hashlib.sha256("\n".join([*lines, bounds]).encode()).hexdigest()[:8]
     name = f"dotopt_{kind}_{digest}"
-    parameters = [*first, *(f"{c_type} __restrict__ {each}" for each, c_type in buffers.items())]
-    aligned = [
-        f"static_cast<{c_type}>(__builtin_assume_aligned({each}, {BUFFER_ALIGNMENT})),"
-        for each, c_type in buffers.items()
-    ]
     entry_point = [
         f'extern "C" __global__ void {bounds}',
-        f"{name}({', '.join(parameters)}) {{",
-        *indent(["const Buffers buffers{", *indent(aligned), "};", *statements]),
+        f"{name}({_parameter_list(routine)}) {{",
+        *indent(routine.statements),
         "}",
     ]
     return KernelSource(name, "\n".join([*lines, *entry_point, ""]), target.architecture)

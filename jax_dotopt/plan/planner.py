@@ -115,7 +115,7 @@ def plan_region(
     target = target.standing_in_for(overrides.plans_for)
     check_target(target)
     (dot,) = region.dots
-    options = _ragged_options(region, target) if dot.groups else _options(region, target, overrides)
+    options = options_for(region, target, overrides)
     forms = [form for _, each in options for form in each]
     if target.is_amd and overrides.result_order:
         forms = _forms_with_order(options, overrides.result_order) or forms
@@ -169,8 +169,11 @@ def _with_result_order(layout: WarpLayout, sides: Sides, wanted: str | None) -> 
     return layout, order
 
 
-def _options(region: Region, target: Target, overrides: Overrides) -> list[_Option]:
+def options_for(region: Region, target: Target, overrides: Overrides) -> list[_Option]:
+    """Each way round that is worth trying, with the forms that the dot then has."""
     (dot,) = region.dots
+    if dot.groups:
+        return _ragged_options(region, target)
     sides = choose_sides(dot, target) if overrides.swap else SWITCHED_OFF
     converts = target.is_hopper and not overrides.swap
     options = [(sides, problems(region, target, swapped=sides.swapped, converts_right=converts))]

@@ -69,6 +69,11 @@ def best_layout(forms: Sequence[Problem], target: Target) -> Layout:
 
 
 def _score(layout: Layout) -> float:
+    return kernel_microseconds(layout) * moving_handicap(layout)
+
+
+def moving_handicap(layout: Layout) -> float:
+    if not layout.problem.moves_scales:
+        return 1
     handicap = family_of(layout.target).moving_handicap
-    handicap = min(handicap, RAGGED_MOVING_HANDICAP) if layout.problem.groups else handicap
-    return kernel_microseconds(layout) * (handicap if layout.problem.moves_scales else 1)
+    return min(handicap, RAGGED_MOVING_HANDICAP) if layout.problem.groups else handicap

@@ -46,6 +46,7 @@ class Target:
     resident_clusters: tuple[int, ...] = (132, 66, 39, 30, 22, 17, 15, 15)
     mma_rows: int = 64
     runs_on: str | None = None  # another GPU that stands in for this one
+    takes_warp_kernel: bool = False  # although it is a Hopper GPU
 
     @property
     def has_kernels(self) -> bool:
@@ -53,12 +54,13 @@ class Target:
 
     @property
     def is_hopper(self) -> bool:
-        return self.name == "sm_90"
+        """Whether the plan is for the Hopper kernel."""
+        return self.name == "sm_90" and not self.takes_warp_kernel
 
     @property
     def is_proven(self) -> bool:
         """Whether the project's tests have run on a GPU of this kind."""
-        return self.is_hopper
+        return self.name == "sm_90"
 
     @property
     def is_amd(self) -> bool:

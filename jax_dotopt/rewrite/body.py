@@ -77,9 +77,9 @@ class Body(Graph):
         """Have these values read from memory, for a while."""
         return _including(self._hidden, *atoms)
 
-    def storing(self, var: Var) -> AbstractContextManager[None]:
-        """Have epilogues end at this value, for a while."""
-        return _including(self.stored, var)
+    def storing(self, *variables: Var) -> AbstractContextManager[None]:
+        """Have epilogues end at these values, for a while."""
+        return _including(self.stored, *variables)
 
     def own_places(self) -> range:
         first = 0

@@ -20,6 +20,7 @@ from jax_dotopt.match.graph import Atom
 from jax_dotopt.match.recall import Recall
 from jax_dotopt.ops.fused import fused_p
 from jax_dotopt.ops.sharded import Partition, sharded_p
+from jax_dotopt.ops.siblings import siblings_p
 from jax_dotopt.plan.planner import Plan, check_target, plan_region
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite.body import Body
@@ -28,6 +29,7 @@ from jax_dotopt.rewrite.partition import divide
 from jax_dotopt.rewrite.report import DotReport
 from jax_dotopt.rewrite.scope import Scope
 from jax_dotopt.rewrite.shardings import GetSurvey, Shardings
+from jax_dotopt.rewrite.siblings import Joiner, before_meeting_a_twin
 
 
 @dataclass(eq=False)
@@ -51,6 +53,9 @@ class Kernels:
     check: Check | None = None
     _outcomes: dict[Hashable, _Kernel | str] = field(default_factory=dict)
     _objections: dict[_Kernel, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.joiner = Joiner(self.overrides)
 
     def of(self, region: Region, uses: tuple[float, ...]) -> _Kernel:
         if (outcome := self._outcomes.get((region, uses))) is None:
@@ -90,7 +95,7 @@ class DotFuser:
     recall: Recall
     get_survey: GetSurvey
     calls: dict[int, JaxprEqn] = field(default_factory=dict)  # by the position that each takes
-    _carried: set[_Kernel] = field(default_factory=set)
+    results: dict[int, Var] = field(default_factory=dict)  # by the position of the dot
 
     def fuse(self, position: int) -> DotReport:
         dot = self.graph.eqns[position]
@@ -102,15 +107,12 @@ class DotFuser:
             return DotReport(dot.source_info, operands, str(refusal))
         match.claim(self.graph)
         self.graph.skipped |= self.graph.skipped_by(dot, match.arguments)
-        # One call in each body carries the code, for executables that are saved and loaded.
-        params = {"plan": kernel.plan, "carries_code": kernel not in self._carried}
-        params["result"] = match.result.aval
-        self._carried.add(kernel)
+        params = {"plan": kernel.plan, "result": match.result.aval, "carries_code": False}
         if partition:
             params["partition"] = partition
         primitive = sharded_p if partition else fused_p
         call = equation_like(dot, primitive, match.arguments, match.result, **params)
-        self.calls[match.positions[-1]] = call
+        self.calls[match.positions[-1]], self.results[position] = call, match.result
         plan = kernel.plan
         reason = "; ".join(map(str, filter(None, (plan.reason, left_out, partition))))
         facts = plan.sides.swapped, kernel.sources, plan.result_order
@@ -124,7 +126,7 @@ class DotFuser:
             raise Refusal("the program has symbolic sizes")
         self.graph.has_looked_outside = False
         try:
-            return self._plan(position), ""
+            return self._beside_a_twin(position) or self._plan(position), ""
         except Refusal as refusal:
             if self.graph.has_looked_outside:
                 with self.graph.as_written(), suppress(Refusal):
@@ -133,6 +135,15 @@ class DotFuser:
                 with leaving, suppress(Refusal):
                     return self._plan(position), f"XLA computes {part}, since {refusal}"
             raise
+
+    def _beside_a_twin(self, position: int) -> _Choice | None:
+        """With a shorter epilogue, if the dot can then share a launch with its twin."""
+        if self.scope.is_sharded or not (ends := before_meeting_a_twin(self.graph, position)):
+            return None
+        with self.graph.storing(*ends), suppress(Refusal):
+            *_, kernel = choice = self._plan(position)
+            return choice if self.kernels.joiner.together([kernel.plan] * 2) else None
+        return None
 
     def _parts_to_leave(self, dot: JaxprEqn) -> Iterator[tuple[str, AbstractContextManager[None]]]:
         """XLA is so slow at a ragged dot that the bare one is still worth a kernel."""
@@ -169,6 +180,17 @@ class DotFuser:
             return math.inf
         whole = (v for v in forms if size_of(v) == size_of(operand))
         return max((len(graph.consumers[v]) for v in whole), default=1)
+
+
+def with_code_carried(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
+    """One call in each body carries a kernel's code, for executables that are saved and loaded."""
+    calls = [eqn for eqn in eqns if eqn.primitive in (fused_p, sharded_p, siblings_p)]
+    carriers = {id(eqn.params["plan"]): eqn for eqn in reversed(calls)}
+    marked = {
+        id(eqn): eqn.replace(params=eqn.params | {"carries_code": True})
+        for eqn in carriers.values()
+    }
+    return [marked.get(id(eqn), eqn) for eqn in eqns]
 
 
 @lru_cache(maxsize=1024)

@@ -1,11 +1,13 @@
 """What became of each dot of a program."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jax.extend import source_info_util
 from tabulate import tabulate
 
+from jax_dotopt.codegen.dot import generate_siblings
 from jax_dotopt.codegen.source import KernelSource
+from jax_dotopt.plan.siblings import Siblings
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class DotReport:
     swapped: bool = False
     sources: tuple[KernelSource, ...] = field(default=(), repr=False)  # the dot's kernel first
     result_order: str | None = None  # of an MFMA: "row-major" or "column-major"
+
+    def among(self, siblings: Siblings) -> "DotReport":
+        reason = f"{self.reason}; {len(siblings.members)} dots on one activation share the launch"
+        return replace(self, reason=reason, sources=(generate_siblings(siblings),))
 
     @property
     def source(self) -> str:

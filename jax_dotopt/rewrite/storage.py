@@ -11,13 +11,14 @@ from jax_dotopt.match.graph import Atom, Graph, has_placement
 from jax_dotopt.match.rules import reads_in_place, rule_for
 from jax_dotopt.ops.fused import fused_p
 from jax_dotopt.ops.sharded import sharded_p
+from jax_dotopt.ops.siblings import siblings_p
 
 # A longer chain is taken to start where the search stops, which keeps the time linear.
 LONGEST_CHAIN = 64
 
 _READING_MEMORY = {
     "conv_general_dilated", "device_put", "dot_general", "ffi_call", "optimization_barrier",
-    *RAGGED_DOTS, fused_p.name, sharded_p.name,
+    *RAGGED_DOTS, fused_p.name, sharded_p.name, siblings_p.name,
 }  # fmt: skip
 
 

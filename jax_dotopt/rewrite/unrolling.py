@@ -4,6 +4,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_dotopt.match.graph import open_jaxpr
 from jax_dotopt.ops.fused import fused_p
+from jax_dotopt.ops.siblings import siblings_p
 
 # XLA launches a body of five kernels or more as one command buffer.
 STEPS_TOGETHER = 4
@@ -14,7 +15,9 @@ def unrolled_if_short(eqn: JaxprEqn) -> JaxprEqn:
         return eqn
     body, _ = open_jaxpr(eqn.params["jaxpr"])
     work = [inner for inner in body.eqns if inner.effects or not _is_scalar(inner)]
-    if len(work) < STEPS_TOGETHER and all(inner.primitive is fused_p for inner in work):
+    if len(work) < STEPS_TOGETHER and all(
+        inner.primitive in (fused_p, siblings_p) for inner in work
+    ):
         return eqn.replace(params=eqn.params | {"unroll": STEPS_TOGETHER})
     return eqn
 

@@ -10,10 +10,11 @@ from jax_dotopt.config import Overrides
 from jax_dotopt.match.dimensions import RAGGED_DOTS, is_dot
 from jax_dotopt.match.graph import called_from, live_equations, open_jaxpr
 from jax_dotopt.match.recall import Recall
+from jax_dotopt.ops.siblings import siblings_p
 from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite.body import Body, Preamble
 from jax_dotopt.rewrite.boundary import Boundary, replicated_constants
-from jax_dotopt.rewrite.dots import Check, DotFuser, Kernels
+from jax_dotopt.rewrite.dots import Check, DotFuser, Kernels, with_code_carried
 from jax_dotopt.rewrite.jaxprs import with_body
 from jax_dotopt.rewrite.report import DotReport, Report
 from jax_dotopt.rewrite.residuals import without_saved_prologues
@@ -102,6 +103,11 @@ class Rewriter:
         eqns = live_equations(eqns, graph.outputs)
         self._written_anyway[path] = graph.written_anyway(eqns)
         preamble.skipped |= graph.skipped
+        eqns = with_code_carried(self._kernels.joiner.join(eqns))
+        dots = {var: (*path, at - len(graph.eqns)) for at, var in fuser.results.items()}
+        for call in (eqn for eqn in eqns if eqn.primitive is siblings_p):
+            for dot_path in map(dots.__getitem__, call.outvars):
+                self._dots[dot_path] = self._dots[dot_path].among(call.params["plan"])
         changes = {"eqns": eqns, "outvars": graph.outputs, "debug_info": body.debug_info}
         return with_body(jaxpr, graph.constants, **changes)
 

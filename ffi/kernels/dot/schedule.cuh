@@ -34,6 +34,8 @@ class Schedule {
   // Tiles that run together lie in a band of columns, so that they share both operands in L2.
   static constexpr u32 kBand = smaller(8 / Config::kSharers, kColumnTiles);
   static_assert(!Left::kHasRaggedDepth || Config::kSplit == 1, "a group may have only one step");
+  static_assert(Config::kFirstBlock == 0 || (Config::kSplit * Config::kSharers == 1 && !kIsRagged),
+                "siblings have plain blocks");
 
  public:
   static constexpr u32 kFewestSteps = Left::kHasRaggedDepth ? 1 : kSteps / Config::kSplit;
@@ -82,7 +84,9 @@ class Schedule {
   }
 
  private:
-  static DOTOPT_INLINE u32 cluster() { return blockIdx.x / (Config::kSplit * Config::kSharers); }
+  static DOTOPT_INLINE u32 cluster() {
+    return (blockIdx.x - Config::kFirstBlock) / (Config::kSplit * Config::kSharers);
+  }
   static DOTOPT_INLINE u32 first_tile() {
     return kIsRagged ? cluster() % Config::kClusters : cluster();
   }

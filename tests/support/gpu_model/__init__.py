@@ -7,13 +7,14 @@ that defines DOTOPT_GFX gets wavefronts of 64 lanes and AMD's instructions.
 import contextlib
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 import jax
 import numpy as np
 
-from jax_dotopt.codegen.dot import generate
+from jax_dotopt.codegen.dot import generate, generate_siblings
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.target import named_target
 from jax_dotopt.rewrite import lowering
@@ -58,15 +59,23 @@ def run_plan(plan, result_type, *arrays, seed=0):
     return Call(plan, result, *run[1:])
 
 
+def run_siblings(plan, result_types, *arrays, seed=0):
+    """A Call for each member, which differ only in their results."""
+    source, sizes = generate_siblings(plan), [t.size * t.dtype.itemsize for t in result_types]
+    run = run_steps([plan.launch(source.name)], [source], arrays, sizes, seed=seed)
+    results = zip(run.results, result_types, strict=True)
+    return [Call(plan, data.view(t.dtype).reshape(t.shape), *run[1:]) for data, t in results]
+
+
 @contextlib.contextmanager
 def fusing_on_the_model(*, seed=0, flag=True, cores=None, target="sm_90"):
     """Run the fused dots of programs on the CPU on the model. Yields the list of Calls so far."""
     target = small_gpu(cores, target) if cores else named_target(target)
     errors = []
 
-    def run(*arguments):
+    def run(launch, *arguments):
         try:
-            return run_plan(*arguments, seed=seed)
+            return launch(*arguments, seed=seed)
         except ModelError as error:
             errors.append(error)
             raise
@@ -75,7 +84,9 @@ def fusing_on_the_model(*, seed=0, flag=True, cores=None, target="sm_90"):
         with (
             mock.patch.object(lowering, "named_target", return_value=target),
             _target_key(target),
-            fusing_with(run, flag=flag) as calls,
+            fusing_with(
+                partial(run, run_plan), flag=flag, run_siblings=partial(run, run_siblings)
+            ) as calls,
         ):
             yield calls
     finally:

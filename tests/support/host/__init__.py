@@ -16,9 +16,14 @@ from jax_dotopt.codegen.config import dot_config, prepare_config
 from jax_dotopt.codegen.functions import buffer_types, buffers_struct
 from jax_dotopt.codegen.scalar import decode
 from jax_dotopt.codegen.syntax import struct
+from jax_dotopt.config import Overrides
 from jax_dotopt.ir.evaluate import stored_bytes
 from jax_dotopt.ops.fused import fused_p
+from jax_dotopt.ops.siblings import siblings_p
+from jax_dotopt.plan.planner import plan_region
+from jax_dotopt.plan.siblings import Siblings
 from jax_dotopt.plan.steps import TensorMap
+from jax_dotopt.plan.target import Target
 from jax_dotopt.rewrite import hook, lowering
 from support.host.compiler import compile_for_host
 
@@ -86,13 +91,25 @@ _calls = []
 _backend = SimpleNamespace(run_plan=run_plan)  # looked up late, since jit keeps what it has lowered
 
 
+def run_members(siblings, result_types, *arrays, run):
+    """Each on Hopper's plan for it alone, since the host has only that kernel's functions."""
+    arrays = iter(arrays)
+    for member, result_type in zip(siblings.members, result_types, strict=True):
+        plan = plan_region(member.region, Target("sm_90"), Overrides(force=True))
+        yield run(plan, result_type, *(next(arrays) for _ in member.region.inputs))
+
+
 def _lower_for_cpu(ctx, *operands, plan, **_):
-    result_type = jax.ShapeDtypeStruct(ctx.avals_out[0].shape, ctx.avals_out[0].dtype)
+    types = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in ctx.avals_out]
 
     def run(*arrays):
-        call = _backend.run_plan(plan, result_type, *map(np.asarray, arrays))
-        _calls.append(call)
-        return (call.result,)
+        arrays = map(np.asarray, arrays)
+        if isinstance(plan, Siblings):
+            calls = list(_backend.run_siblings(plan, types, *arrays))
+        else:
+            calls = [_backend.run_plan(plan, *types, *arrays)]
+        _calls.extend(calls)
+        return tuple(call.result for call in calls)
 
     return mlir.emit_python_callback(
         ctx, run, None, list(operands), ctx.avals_in, ctx.avals_out, has_side_effect=False
@@ -100,13 +117,15 @@ def _lower_for_cpu(ctx, *operands, plan, **_):
 
 
 mlir.register_lowering(fused_p, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(siblings_p, _lower_for_cpu, platform="cpu")
 
 
 @contextlib.contextmanager
-def fusing_with(run, *, flag):
+def fusing_with(run, *, flag, run_siblings=None):
     """`run` has the parameters of `run_plan`, and returns something with a `result`."""
     _calls.clear()
     _backend.run_plan = run
+    _backend.run_siblings = run_siblings or functools.partial(run_members, run=run)
     with (
         mock.patch.object(hook, "PLATFORMS", ("cpu",)),
         mock.patch.object(lowering, "default_target", return_value=lowering.default_target()),
