@@ -20,7 +20,7 @@ from jax_dotopt.plan.tiling import Reorder, Tiling
 
 MAX_SIBLINGS = 4  # each adds to the kernel's time to compile
 _MAX_COLUMNS = 64  # with more, wgmma gains more than a launch costs
-_WORTHWHILE_SHARE = 0.95  # of the time that they take apart
+_WORTHWHILE_SHARE = 0.9  # of the time that they take apart
 
 
 @dataclass(frozen=True)
