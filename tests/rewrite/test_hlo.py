@@ -8,6 +8,7 @@ import pytest
 from jax import lax
 
 import jax_dotopt
+from jax_dotopt import config
 from jax_dotopt.rewrite.unrolling import STEPS_TOGETHER
 from support.cases import ORDERS, Case
 from support.programs import PROGRAMS, Q, S, X, dequantize, dot
@@ -59,7 +60,8 @@ def test_without_the_flag_there_is_such_a_temporary():
 @pytest.mark.parametrize("name", ["gated_pair", "closed_over_weights", "gradient"])
 def test_every_dot_of_a_program_becomes_a_call(name):
     fn, arguments, fused, _ = PROGRAMS[name]
-    assert targets(compile_fused(fn, *arguments)) == ["dotopt_launch"] * fused
+    with config.overrides(siblings=False):
+        assert targets(compile_fused(fn, *arguments)) == ["dotopt_launch"] * fused
 
 
 def scan_over(x, q, s, **options):
