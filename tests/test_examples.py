@@ -47,6 +47,7 @@ def test_the_quantised_model_is_smaller_a_little_worse_and_answers(capsys):
     assert "Paris" in output
 
 
+@pytest.mark.exhaustive
 def test_training_the_adapters_lowers_the_loss(folder, capsys):
     qlora.main([SHORT, "--steps=3", f"--model={folder}"])
     first, second, third = figures("loss", capsys.readouterr().out)

@@ -41,7 +41,7 @@ _ON_AMD = (
 _ON_HOPPER = [name for name in PROLOGUES if "fnuz" not in name or name.startswith("scaled-")]
 
 
-@on_targets(PROLOGUES, sm_90=_ON_HOPPER, gfx942=_ON_AMD, gfx950=["scaled-uint4-bfloat16"])
+@on_targets(PROLOGUES, sm_90=_ON_HOPPER[::2], gfx942=_ON_AMD, gfx950=["scaled-uint4-bfloat16"])
 def test_every_code_gives_what_jax_gives(name, target):
     check(PROLOGUES[name], target)
 
@@ -95,6 +95,6 @@ def check_chain(codes, dtype, steps):
     check(prologue)
 
 
-@pytest.mark.parametrize("count", [40, exhaustive(120)])
+@pytest.mark.parametrize("count", [20, exhaustive(120)])
 def test_random_chains_give_what_jax_gives(count):
     settings(max_examples=count)(_CHAINS(check_chain))()

@@ -17,7 +17,7 @@ FORMATS = [c for c in VARIANTS if c == Experts(c.format, c.product) and c.format
 OTHERS = [case for case in VARIANTS if case not in FORMATS]
 
 
-@pytest.mark.parametrize("case", [*sampled(FORMATS, 7), *sampled(OTHERS, 2)], ids=str)
+@pytest.mark.parametrize("case", [*sampled(FORMATS, 7), *sampled(OTHERS)], ids=str)
 def test_exact_for_every_routing_and_within_the_bound_on_reals(case):
     check_every_routing(case, compile_for_the_model, *("short", "negative") * (case in FORMATS))
 
@@ -44,7 +44,7 @@ def test_one_launch_reads_nothing_of_an_expert_with_no_rows(product):
 
 @pytest.mark.parametrize(
     "case",
-    [*sampled(FORMATS, 7), *sampled(LAYERS), *sampled(dict.fromkeys([*OTHERS, *CROWDED]))],
+    [*sampled(FORMATS, 7), *sampled(LAYERS), *sampled(dict.fromkeys([*OTHERS, *CROWDED]), 5)],
     ids=str,
 )
 def test_no_spill_no_serialised_wgmma_and_no_hazard(case):

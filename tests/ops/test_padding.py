@@ -27,6 +27,8 @@ from support.padding import (
     rounded,
 )
 
+pytestmark = pytest.mark.optimised  # or XLA:CPU does not keep every bit of a bfloat16
+
 X = np.arange(1, 33, dtype=np.float32).reshape(8, 4)
 SIZES = np.array([3, 0, 1, 2], np.int32)
 KEPT = (np.arange(8) < SIZES.sum())[:, None]
