@@ -21,7 +21,7 @@ BF16, F32 = jnp.bfloat16, jnp.float32
 
 # No tile divides these, so every kernel has edges.
 M, K, N = 13, 640, 352
-_SIZES = np.int32([5, 0, 30, 9])
+_SIZES = np.array([5, 0, 30, 9], np.int32)
 _ROWS = 48  # four are in no group
 
 

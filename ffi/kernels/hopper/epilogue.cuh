@@ -52,8 +52,8 @@ class Epilogue {
     }
     const u32 part = Schedule<Config>::rank() * Config::kDepthGroups + seat.depth_group();
     Parts::for_each(sums, seat, [&](u32 item, auto words) {
-      constexpr u32 kEach = Parts::kItemsPerBlock;
       if constexpr (Config::kSplit > 1) {
+        constexpr u32 kEach = Parts::kItemsPerBlock;
         push_to_block(item / kEach, Parts::address(shared, part, item % kEach), words.at, received);
       } else {
         store_shared(Parts::address(shared, part, item), words.at);
