@@ -62,14 +62,7 @@ def test_a_long_list_keeps_within_amds_parameters():
 @pytest.mark.parametrize("kernel", [ALIGNED_GROUPS, KERNELS[-1]], ids=name_of)
 @pytest.mark.parametrize(
     "name",
-    [
-        "sm_80",
-        "sm_120",
-        *(
-            pytest.param(name, marks=pytest.mark.exhaustive)
-            for name in ("sm_86", "sm_89", "sm_100")
-        ),
-    ],
+    ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"],
 )
 def test_other_nvidia_gpus_have_no_spills(kernel, name):
     assert (

@@ -32,9 +32,10 @@ FAMILIES = {
     "grouped dw": Experts("bf16", "dw", **_EXPERTS),
     "sparse": Pruned(k=4096, n=14336),
     "fp8": Tiled("fp8_fp8_blocks_nk", 16, 4096, 14336, None),
+    "int8": Tiled("w8a8_kn", 16, 4096, 14336, None),
 }
 MORE = {
-    **{name: Tiled(name, 16, 4096, 14336, None) for name in ("w8a8_kn", "nf4", "gptq_unordered")},
+    **{name: Tiled(name, 16, 4096, 14336, None) for name in ("nf4", "gptq_unordered")},
     "wide": Case(m=128, k=4096, n=14336),
     "grouped dx": Experts(product="dx", **_EXPERTS),
     "sparse dx": Pruned(product="dx", k=4096, n=14336),
@@ -58,7 +59,8 @@ def test_every_family_compiles_for_every_target_with_no_spill(family, target):
     assert family != "split" or "add_splits" in sources[-1].name
     if target in AMD_TARGETS:
         for resources in map(amd_resources, sources):
-            assert resources["vgpr_spill_count"] == resources["private_segment_fixed_size"] == 0
+            assert resources["vgpr_spill_count"] == resources["sgpr_spill_count"] == 0
+            assert resources["private_segment_fixed_size"] == 0
         return
     for code in compile_kernels(sources):
         assert f"for '{target}'" in code.log

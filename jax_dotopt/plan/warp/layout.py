@@ -16,7 +16,7 @@ MAX_REGISTERS = 248
 LANE_REGISTERS = 2048  # of a core, for each lane of a warp's width
 COPY_REGISTERS = 6  # for each payload's addresses
 RIGHT_REGISTERS = 24  # its words, some of them loaded ahead
-MASK_REGISTERS = 24  # for the ends of a group along the depth
+MASK_REGISTERS = 40  # for the ends of a group along the depth
 MOST_SIDE_REGISTERS = 32
 
 
