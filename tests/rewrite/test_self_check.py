@@ -282,8 +282,14 @@ def test_a_full_device_is_refused_before_anything_is_put_on_it():
 
 
 def test_a_result_that_hides_the_sums_is_not_a_pass(checking):
-    with checking(), pytest.warns(RuntimeWarning, match="no inputs were found"):
-        assert fused_dots(lambda *each: dot(*each) > 1e30, X, Q, S) == 0
+    def always_false(*arguments):
+        return dot(*arguments) > 1e30
+
+    with checking(force=True):
+        assert fused_dots(always_false, X, Q, S) == 1
+    # Being forced has left no verdict behind.
+    with checking(force=False), pytest.warns(RuntimeWarning, match="no inputs were found"):
+        assert fused_dots(always_false, X, Q, S) == 0
 
 
 def test_explain_runs_nothing(checking):
