@@ -68,6 +68,11 @@ def test_every_family_compiles_for_every_target_with_no_spill(family, target):
         assert "warning" not in code.log
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_gradient_of_f32_experts_has_a_tile_that_fits(target):
+    assert planned(Experts("f32", "dw", **_EXPERTS), target).sources
+
+
 @pytest.mark.parametrize(
     ("family", "target", "instruction"),
     [

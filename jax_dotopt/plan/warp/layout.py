@@ -16,7 +16,7 @@ MAX_REGISTERS = 248
 LANE_REGISTERS = 2048  # of a core, for each lane of a warp's width
 COPY_REGISTERS = 6  # for each payload's addresses
 RIGHT_REGISTERS = 24  # its words, some of them loaded ahead
-MASK_REGISTERS = 40  # for the ends of a group along the depth
+NVIDIA_MASK_REGISTERS, AMD_MASK_REGISTERS = 40, 24  # for the ends of a group along the depth
 MOST_SIDE_REGISTERS = 32
 
 
@@ -96,7 +96,8 @@ class WarpLayout(Layout):
     def _spare_registers(self) -> int:
         payloads = (*self.left.payloads, *self.right.payloads)
         needed = self._registers_needed + RIGHT_REGISTERS + COPY_REGISTERS * len(payloads)
-        needed += MASK_REGISTERS * self.problem.has_ragged_depth
+        if self.problem.has_ragged_depth:
+            needed += AMD_MASK_REGISTERS if self.target.is_amd else NVIDIA_MASK_REGISTERS
         if 0 < self.block_depth < self.tiling.slice_depth:  # the next block starts early
             needed += self.tiling.columns
         if self.target.is_amd:  # a stage waits in registers
