@@ -22,6 +22,7 @@ from support.padding import (
     rounded,
 )
 from support.padding_model import padding_on_the_model, run_on_the_model
+from support.sampling import exhaustive
 
 pytestmark = pytest.mark.kernels
 
@@ -31,9 +32,10 @@ ROWS = st.integers(1, 120)
 TARGETS = ["sm_90", "gfx942"]
 
 
-@pytest.mark.parametrize("target", ["sm_90", pytest.param("gfx942", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("target", ["sm_90", exhaustive("gfx942")])
 @pytest.mark.parametrize("name", CASES)
-def test_the_kernel_agrees_with_numpy(name, target):
+def test_the_kernel_agrees_with_numpy(name, target, monkeypatch):
+    monkeypatch.setenv("JAX_DOTOPT_SKIP_CHECK", "1")  # which needs the GPU itself
     fn, arguments, expected, launches = CASES[name]()
     with padding_on_the_model(cores=1, target=target) as launched:
         assert_same_bits(jax.jit(partial(fn))(*arguments), expected)

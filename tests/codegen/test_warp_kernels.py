@@ -12,6 +12,7 @@ from jax_dotopt.runtime.compiler import compile_kernels
 from support.amd import amd_assembly, amd_resources
 from support.cases import Case
 from support.experts import Experts
+from support.sampling import exhaustive
 from support.sass import disassemble
 from support.sparse import Pruned
 from support.tilings import Tiled
@@ -51,9 +52,7 @@ def planned(case, target, **overrides):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    "family", [*FAMILIES, *(pytest.param(name, marks=pytest.mark.exhaustive) for name in MORE)]
-)
+@pytest.mark.parametrize("family", [*FAMILIES, *map(exhaustive, MORE)])
 def test_every_family_compiles_for_every_target_with_no_spill(family, target):
     sources = planned((FAMILIES | MORE)[family], target).sources
     assert family != "split" or "add_splits" in sources[-1].name

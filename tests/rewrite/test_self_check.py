@@ -26,6 +26,7 @@ from support import gpu_model, host, padding_model
 from support.experts import Experts
 from support.meshes import mesh_of, spec_of
 from support.programs import Q, S, X, dequantize, dot, expected
+from support.sampling import exhaustive
 from support.self_check import unproven_gpu
 from support.sparse import Pruned
 from support.xla_gpu import compile_for_h100
@@ -56,7 +57,7 @@ def checking(tmp_path):
 
 
 def with_exhaustive(cases, cheap):
-    return [pytest.param(c, marks=[pytest.mark.exhaustive] * (c not in cheap)) for c in cases]
+    return [case if case in cheap else exhaustive(case) for case in cases]
 
 
 @pytest.mark.parametrize(
@@ -364,7 +365,7 @@ def test_every_padding_kernel_passes(tmp_path, capacity, splices):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("is_right", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("is_right", [True, exhaustive(False)])
 def test_padding_is_checked_too(tmp_path, is_right):
     def run(*arguments):
         results = on_the_model(*arguments)

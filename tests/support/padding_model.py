@@ -48,7 +48,6 @@ def padding_on_the_model(cores, target="sm_90"):
         "lower_steps": lower_steps,
         "compile_kernel": lambda source: source,
         "default_target": lambda *_: small_gpu(cores, target),
-        "check_padding": mock.Mock(),
         "launcher": mock.Mock(),
     }
     with (
