@@ -48,7 +48,7 @@ def read_launch(weights: Arrays) -> Launch:
 
 def reading_dot(target_name: str) -> timing.Dot:
     """Stands in for a dot, and only reads its weights. It takes x in order to wait its turn."""
-    launcher.register()
+    launcher.register("cuda")
     code = compiler.compile_kernel(read_kernel(target_name))
     call = jax.ffi.ffi_call(launcher.CALL_TARGET, jax.ShapeDtypeStruct((1, 1), jnp.float32))
 

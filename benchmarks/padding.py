@@ -127,7 +127,7 @@ def device_copy(x: jax.Array) -> jax.Array:
 
 
 def overwriting_call(x: jax.Array) -> jax.Array:
-    launcher.register()
+    launcher.register("cuda")
     result = jax.ShapeDtypeStruct(x.shape, x.dtype)
     call = jax.ffi.ffi_call(launcher.CALL_TARGET, result, input_output_aliases={0: 0})
     return call(x, **launcher.call_attributes([], [], carry_code=False))

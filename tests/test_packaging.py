@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 PRINT_KERNEL_DIRECTORY = """
 from jax_dotopt.runtime import compiler, launcher
-launcher.register()
+launcher.register("cuda")
 print(compiler.kernel_directory())
 """
 

@@ -20,7 +20,6 @@ from jax_dotopt.plan.layout import Layout, Tile
 from jax_dotopt.plan.planner import Plan
 from jax_dotopt.plan.registers import epilogue_batch
 from jax_dotopt.plan.tiles import GridTile, PayloadTile, Swizzle
-from jax_dotopt.plan.tiling import Reorder
 from jax_dotopt.plan.warp.layout import WarpLayout
 
 _NUMBERS = {
@@ -212,7 +211,7 @@ def _schedule(layout: Layout) -> list[str]:
         kEpilogueBatch=epilogue_batch(problem),
         kBlockDepth=layout.block_depth,
         kBlockTermRounds=not problem.block_is_proportional,
-        kReordersInTile=tiling.reorder is Reorder.IN_TILE,
+        kReordersInTile=tiling.reorders_in_tile,
         kStoresQuads=layout.stores_quads,
         kQuadsOfColumns=layout.has_quads_of_columns,
         kStageBytes=layout.stage_bytes,

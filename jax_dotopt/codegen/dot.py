@@ -37,7 +37,7 @@ def generate(plan: Plan) -> tuple[KernelSource, ...]:
     else:
         instruction = "mfma" if plan.layout.target.is_amd else "mma"
         kernels = [_dot_kernel(plan.layout, instruction, _WARP_HEADER, _warp_dot(plan))]
-    kernels += [_prepare_kernel(plan)] if plan.prepared_bytes else []
+    kernels += [_prepare_kernel(plan)] if plan.layout.prepared_bytes else []
     kernels += [_adding_kernel(plan)] if plan.layout.split_scratch_bytes else []
     return tuple(kernels)
 

@@ -40,4 +40,4 @@ def generate(kernel: Kernel, target: Target) -> KernelSource:
         f"  Padding::run({', '.join(parameters)});",
         "}",
     ]
-    return KernelSource(kernel.name, "\n".join([*lines, ""]), target.runs_on or target.name)
+    return KernelSource(kernel.name, "\n".join([*lines, ""]), target.hardware)

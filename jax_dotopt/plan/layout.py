@@ -65,6 +65,12 @@ class Layout(ABC):
         return self.problem.right_in_place is None or self.tiling.reorder is Reorder.BY_COPY
 
     @property
+    def prepared_bytes(self) -> int:
+        copy = self.problem.right_prepared
+        size = self.problem.batches * copy.extent * copy.depth * copy.bits // 8
+        return size if self.prepares_right else 0
+
+    @property
     def _right_feed(self) -> Feed:
         in_place = None if self.prepares_right else self.problem.right_in_place
         return in_place or self.problem.right_prepared
@@ -340,7 +346,7 @@ class Layout(ABC):
             return False
         return (
             (problem.can_reorder or not tiling.reorders)
-            and (problem.can_reorder_in_tile or tiling.reorder is not Reorder.IN_TILE)
+            and (problem.can_reorder_in_tile or not tiling.reorders_in_tile)
             and (not problem.left.sides.of_rows.facing or SHARED_SPAN % tiling.columns == 0)
             and tiling.split <= (1 if problem.has_ragged_depth else self.steps)
             and all(tile.fits for tile in (*self.left.payloads, *self.right.payloads))

@@ -38,7 +38,14 @@ class Plan:
     sides: Sides
     layout: Layout
     swizzles_left: bool
-    result_order: str | None = None  # of the sums that an MFMA leaves side by side in a lane
+
+    @property
+    def result_order(self) -> str | None:
+        """Of the sums that an MFMA leaves side by side in a lane."""
+        if not (isinstance(self.layout, WarpLayout) and self.layout.target.is_amd):
+            return None
+        swaps = self.layout.swaps_mfma_operands
+        return next(each for each in RESULT_ORDERS if _swaps_mfma_for(each, self.sides) == swaps)
 
     @property
     def reason(self) -> str:
@@ -50,24 +57,20 @@ class Plan:
     @property
     def scratch_bytes(self) -> int:
         """For the prepared right operand, then partial sums. It is the call's last result."""
-        return self.prepared_bytes + self.layout.split_scratch_bytes
-
-    @property
-    def prepared_bytes(self) -> int:
-        return self.layout.problem.prepared_bytes if self.layout.prepares_right else 0
+        return self.layout.prepared_bytes + self.layout.split_scratch_bytes
 
     @property
     def prepared_run(self) -> int:
         """The depth that a thread prepares. A long run loads vectors; a short one is done soon."""
         factor = self.layout.problem.arithmetic.right
-        chunks = self.prepared_bytes * 8 // (factor.dtype.bits * factor.terms * CHUNK_DEPTH)
+        chunks = self.layout.prepared_bytes * 8 // (factor.dtype.bits * factor.terms * CHUNK_DEPTH)
         return CHUNK_DEPTH if chunks >= _MANY_THREADS else 4 * factor.values
 
     def steps(self, kernels: Sequence[str]) -> list[Launch]:
         """`kernels` names the dot's, any that prepares for it, and any that adds up its splits."""
         layout, tiling = self.layout, self.layout.tiling
         buffers = tuple(map(Address, range(len(self.region.inputs) + len(self.region.outputs))))
-        prepared, partial_sums = Address(len(buffers)), Address(len(buffers), self.prepared_bytes)
+        prepared, partial_sums = Address(len(buffers)), Address(len(buffers), layout.prepared_bytes)
 
         def helper(kernel: str, threads: int, scratch: Address) -> Launch:
             grid = (ceil_div(threads, HELPER_THREADS), 1, 1)
@@ -75,10 +78,10 @@ class Plan:
 
         before: list[Launch] = []
         after: list[Launch] = []
-        if self.prepared_bytes:
+        if layout.prepared_bytes:
             factor = layout.problem.arithmetic.right
             run_bytes = self.prepared_run * factor.terms * factor.dtype.bits // 8
-            before.append(helper(kernels[1], self.prepared_bytes // run_bytes, prepared))
+            before.append(helper(kernels[1], layout.prepared_bytes // run_bytes, prepared))
         if layout.split_scratch_bytes:
             quads = layout.split_scratch_bytes // (QUAD_BYTES * tiling.split)
             after.append(helper(kernels[-1], quads, partial_sums))
@@ -122,12 +125,12 @@ def plan_region(
     layout = _choose_layout(forms, target, overrides)
     is_swapped = layout.problem.right.free == dot.lhs.free
     sides = next(sides for sides, _ in options if sides.swapped == is_swapped)
-    order = None
-    if isinstance(layout, WarpLayout) and target.is_amd:
-        layout, order = _with_result_order(layout, sides, overrides.result_order)
+    plan = Plan(region, sides, layout, overrides.swizzle)
+    if target.is_amd and overrides.result_order:
+        plan = _with_result_order(plan, overrides.result_order)
     if not overrides.force:
-        check_gain(layout, dot, uses[sides.swapped])
-    return Plan(region, sides, layout, overrides.swizzle, order)
+        check_gain(plan.layout, dot, uses[sides.swapped])
+    return plan
 
 
 def check_target(target: Target) -> None:
@@ -159,14 +162,13 @@ def _forms_with_order(options: Sequence[_Option], order: str) -> list[Problem]:
     ]
 
 
-def _with_result_order(layout: WarpLayout, sides: Sides, wanted: str | None) -> tuple[Layout, str]:
-    row_major, column_major = RESULT_ORDERS
-    if wanted:
-        layout = replace(layout, forced_swap=_swaps_mfma_for(wanted, sides))
-    order = row_major if layout.swaps_mfma_operands != sides.swapped else column_major
-    if wanted not in (None, order):
-        raise Refusal(f"the MFMA's result can only be {order} for this dot")
-    return layout, order
+def _with_result_order(plan: Plan, wanted: str) -> Plan:
+    assert isinstance(plan.layout, WarpLayout)
+    layout = replace(plan.layout, forced_swap=_swaps_mfma_for(wanted, plan.sides))
+    plan = replace(plan, layout=layout)
+    if plan.result_order != wanted:
+        raise Refusal(f"the MFMA's result can only be {plan.result_order} for this dot")
+    return plan
 
 
 def options_for(region: Region, target: Target, overrides: Overrides) -> list[_Option]:

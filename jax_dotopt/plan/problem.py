@@ -70,11 +70,6 @@ class Problem:
         return self.right.free.size
 
     @property
-    def prepared_bytes(self) -> int:
-        copy = self.right_prepared
-        return self.batches * copy.extent * copy.depth * copy.bits // 8
-
-    @property
     def converts_right(self) -> bool:
         return self.right_in_place is not None and self.right_in_place.has_prologue
 

@@ -75,14 +75,18 @@ class Target:
         return _KINDS[self.name]
 
     @property
+    def hardware(self) -> str:
+        """The name of the GPU that the kernel will run on."""
+        return self.runs_on or self.name
+
+    @property
     def rates(self) -> Kind:
-        """Those of the GPU that the kernel will run on."""
-        return _KINDS[self.runs_on or self.name]
+        return _KINDS[self.hardware]
 
     @property
     def architecture(self) -> str:
         """As the compiler spells it."""
-        return "sm_90a" if self.is_hopper else self.runs_on or self.name
+        return "sm_90a" if self.is_hopper else self.hardware
 
     def standing_in_for(self, name: str | None) -> "Target":
         if name is None or name == self.name:

@@ -39,6 +39,10 @@ class Tiling:
         return self.reorder is not Reorder.NONE
 
     @property
+    def reorders_in_tile(self) -> bool:
+        return self.reorder is Reorder.IN_TILE
+
+    @property
     def slice_depth(self) -> int:
         return self.depth // self.depth_groups
 

@@ -16,14 +16,10 @@ CALL_TARGET = "dotopt_launch"
 
 
 @functools.cache
-def _register_once(platform: str) -> None:
+def register(platform: str) -> None:
+    """Make `CALL_TARGET` known to XLA, for "cuda" or "rocm". This starts no backend."""
     handlers = _launcher.hip_handlers() if platform == "rocm" else _launcher.cuda_handlers()
     jax.ffi.register_ffi_target(CALL_TARGET, handlers, platform=platform.upper())
-
-
-def register(platform: str = "cuda") -> None:
-    """Make `CALL_TARGET` known to XLA, for "cuda" or "rocm". This starts no backend."""
-    _register_once(platform)
 
 
 def call_attributes(

@@ -85,7 +85,7 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load
 from jax_dotopt.runtime.launcher import register
 import jax
-register()
+register("cuda")
 serialized, values = pickle.load(sys.stdin.buffer)
 restored = deserialize_and_load(*serialized, execution_devices=jax.devices()[:1])
 np.testing.assert_array_equal(restored(values), values + 2)
@@ -102,7 +102,7 @@ def launch_of(code, *arguments, **options) -> Launch:
 
 
 def call(steps, codes, x, *, carry_code=False):
-    register()
+    register("cuda")
     attributes = call_attributes(steps, codes, carry_code=carry_code)
     output_and_scratch = [jax.ShapeDtypeStruct(x.shape, x.dtype)] * 2
     return jax.ffi.ffi_call(CALL_TARGET, output_and_scratch)(x, **attributes)[0]

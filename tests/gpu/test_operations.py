@@ -17,7 +17,7 @@ def test_every_operation_gives_what_jax_gives_on_a_cpu(dtype, target):
     operations = operations_on(dtype)
     code = compile_kernel(kernel_of(operations, target))
     launch = Launch(code.name, (ELEMENT.size // 128, 1, 1), (128, 1, 1), (Address(0), Address(1)))
-    register()
+    register("cuda")
     attributes = call_attributes([launch], [code], carry_code=False)
     results = jax.ShapeDtypeStruct((len(operations), ELEMENT.size), np.uint32)
     run = jax.jit(lambda codes: jax.ffi.ffi_call(CALL_TARGET, results)(codes, **attributes))

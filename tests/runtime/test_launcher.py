@@ -25,7 +25,7 @@ def chain_of_calls(count: int, **options):
             x = jax.ffi.ffi_call(CALL_TARGET, x)(x, **attributes)
         return x
 
-    register()
+    register("cuda")
     return compile_for_h100(program, jax.ShapeDtypeStruct((32, 64), jnp.bfloat16), **options)
 
 
@@ -95,5 +95,5 @@ def test_each_platform_gets_its_own_handlers(platform, name, handlers):
         mock.patch.object(_launcher, handlers) as made,
         mock.patch.object(jax.ffi, "register_ffi_target") as registered,
     ):
-        launcher._register_once.__wrapped__(platform)
+        launcher.register.__wrapped__(platform)
     registered.assert_called_once_with(CALL_TARGET, made.return_value, platform=name)

@@ -4,8 +4,8 @@ from math import sqrt
 
 from jax_dotopt.ir.integers import ceil_div
 from jax_dotopt.plan.cost import slowest, stage_instructions
+from jax_dotopt.plan.hopper.layout import HopperLayout
 from jax_dotopt.plan.layout import Layout
-from jax_dotopt.plan.tiling import WARPGROUP_ROWS, Reorder
 from jax_dotopt.plan.workload import Workload
 
 _LAUNCH = 2.1
@@ -37,6 +37,7 @@ _COLUMN_SLOWDOWN = 0.07  # of streaming 4-bit experts, for each of the first six
 
 
 def microseconds(layout: Layout, workload: Workload) -> float:
+    assert isinstance(layout, HopperLayout)
     problem, tiling, right = layout.problem, layout.tiling, layout.right.feed
     sharing, waves = tiling.blocks_per_core, layout.waves_of(workload)
 
@@ -62,20 +63,20 @@ def microseconds(layout: Layout, workload: Workload) -> float:
     elif tiling.depth_groups > 1:
         finish = results * _LOCAL_EXCHANGE
     refills = (ceil_div(layout.clusters, layout.resident_clusters) - 1) * _REFILL
-    before = _REORDER_IN_TILE if tiling.reorder is Reorder.IN_TILE else 0
+    before = _REORDER_IN_TILE if tiling.reorders_in_tile else 0
     if layout.prepares_right:
-        before = _PREPARE + 2 * problem.prepared_bytes / _PREPARE_BYTES
+        before = _PREPARE + 2 * layout.prepared_bytes / _PREPARE_BYTES
     return _LAUNCH + streaming + ramp + waves * finish + refills + before
 
 
-def _step_microseconds(layout: Layout, workload: Workload, columns: int) -> float:
+def _step_microseconds(layout: HopperLayout, workload: Workload, columns: int) -> float:
     """For one stage of each of the blocks on a core."""
     problem, tiling, sharing = layout.problem, layout.tiling, layout.tiling.blocks_per_core
     left, arithmetic = problem.left, problem.arithmetic
     # Counted for one of a core's four schedulers, which has one warp of each warpgroup.
     pairs = tiling.rows * tiling.depth / 256
     instructions = stage_instructions(layout, columns)
-    warpgroups = tiling.rows // WARPGROUP_ROWS * tiling.depth_groups
+    warpgroups = layout.consumer_warpgroups
     blocks = 0.0
     if problem.block:
         blocks = tiling.slice_depth / layout.block_depth * (2 if tiling.by_halves else 1)

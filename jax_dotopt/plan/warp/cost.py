@@ -7,7 +7,6 @@ from jax_dotopt.ir.dtypes import BF16
 from jax_dotopt.ir.integers import ceil_div
 from jax_dotopt.plan.cost import slowest, stage_instructions
 from jax_dotopt.plan.layout import Layout
-from jax_dotopt.plan.tiling import Reorder
 from jax_dotopt.plan.workload import Workload
 
 _LAUNCH = 2.0
@@ -67,7 +66,7 @@ def microseconds(layout: Layout, workload: Workload) -> float:
     finish *= in_turn * tiling.rows * min(tiling.columns, problem.columns) / 1000
 
     others = _FURTHER_LAUNCH * ((tiling.split > 1) + layout.prepares_right)
-    scratch = layout.split_scratch_bytes + problem.prepared_bytes * layout.prepares_right
+    scratch = layout.split_scratch_bytes + layout.prepared_bytes
     others += 2 * scratch / _SCRATCH_BYTES
     return _LAUNCH + streaming + waits + finish + others
 
@@ -96,7 +95,7 @@ def _instructions(layout: Layout) -> float:
     """Of one stage, for 128 lanes together."""
     tiling, target = layout.tiling, layout.target
     right_bytes = layout.right.payload_bytes * tiling.rows / target.warp_lanes  # for every warp
-    each_right = _RIGHT_INSTRUCTIONS + _REORDER_INSTRUCTIONS * (tiling.reorder is Reorder.IN_TILE)
+    each_right = _RIGHT_INSTRUCTIONS + _REORDER_INSTRUCTIONS * tiling.reorders_in_tile
     count = right_bytes * each_right / (128 * 16)
     if rounding := target.kind.rounding_instructions:
         # The first operation only decodes, which is exact.

@@ -7,7 +7,6 @@ from jax_dotopt.ir.integers import ceil_div, round_up
 from jax_dotopt.plan.layout import QUAD_BYTES, Layout, Tile
 from jax_dotopt.plan.problem import CHUNK_DEPTH
 from jax_dotopt.plan.tiles import SWIZZLE_PERIOD, WIDEST_SWIZZLE, PayloadTile, Swizzle
-from jax_dotopt.plan.tiling import Reorder
 from jax_dotopt.plan.warp.swizzle import amd_swizzle, nvidia_swizzle
 
 PIECE_BYTES = 16  # that a thread copies at a time
@@ -46,10 +45,6 @@ class WarpLayout(Layout):
     @property
     def has_quads_of_columns(self) -> bool:
         return super().has_quads_of_columns and (self.swaps_mfma_operands or not self.target.is_amd)
-
-    @property
-    def reorders_as_it_loads(self) -> bool:
-        return self.tiling.reorder is Reorder.IN_TILE
 
     def swizzle(self, tile: Tile, part: PayloadTile) -> Swizzle:
         return (amd_swizzle if self.target.is_amd else nvidia_swizzle)(self, tile, part)
@@ -123,7 +118,7 @@ class WarpLayout(Layout):
             and (self.swaps_mfma_operands or not (self.target.is_amd and problem.block))
             # The steps between a lane's loads have to stay within the swizzle's period.
             and (right.panel_width == WIDEST_SWIZZLE or not right.payload.depth_contiguous)
-            and not (self.reorders_as_it_loads and self.prepares_right)
+            and not (tiling.reorders_in_tile and self.prepares_right)
             and super().fits
             and self._spare_registers >= 0
         )

@@ -7,7 +7,6 @@ from jax_dotopt.plan.layout import Layout, Tile
 from jax_dotopt.plan.problem import QUAD_ROWS
 from jax_dotopt.plan.readers import Reader
 from jax_dotopt.plan.tiles import ALL_BANKS_BYTES, PayloadTile, Swizzle
-from jax_dotopt.plan.tiling import Reorder
 
 _WAVEFRONT_QUADS = 16
 _PAIR_BYTES = 64  # the least that is set aside for what the quads of one pair read from a line
@@ -43,7 +42,7 @@ def amd_swizzle(layout: Layout, tile: Tile, part: PayloadTile) -> Swizzle:
 
 def _reordered_bytes(layout: Layout, tile: Tile) -> int:
     """That a lane loads at once from a right operand which it reorders; or 0."""
-    reorders = tile is layout.right and layout.tiling.reorder is Reorder.IN_TILE
+    reorders = tile is layout.right and layout.tiling.reorders_in_tile
     return 2 * 32 // layout.problem.left.bits if reorders else 0
 
 

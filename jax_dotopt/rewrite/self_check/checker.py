@@ -137,5 +137,5 @@ def _attached_device(backend: Any, target: Target) -> Any:
     """A local GPU that runs the target's code, or None."""
     devices = jax.local_devices() if backend is None else backend.local_devices()
     gpu = next((device for device in devices if device_platform(device)), None)
-    is_it = gpu and device_target(gpu).name == (target.runs_on or target.name)
+    is_it = gpu and device_target(gpu).name == target.hardware
     return gpu if is_it else None
